@@ -1,0 +1,29 @@
+/* Threads that run jobs. They start on demand, and flush denormals to zero. */
+#ifndef VD_COMMON_POOL_H
+#define VD_COMMON_POOL_H
+
+#include <stdint.h>
+
+typedef struct vd_pool vd_pool;
+
+/* Embedded in the submitter's own struct. The pool does not touch it once `run` is called. */
+typedef struct vd_job {
+    void (*run)(struct vd_job *job);
+    struct vd_job *next;
+} vd_job;
+
+vd_pool *vd_pool_new(int max_threads);
+
+/* Waits for every job, those that jobs submit included. Accepts NULL. */
+void vd_pool_free(vd_pool *pool);
+
+void vd_pool_submit(vd_pool *pool, vd_job *job);
+
+/* Calls body(context, begin, end) for [0, grain), [grain, 2 grain), ... up to `count`, on the
+ * calling thread and any idle ones, and returns when all are done. The pieces never depend on the
+ * number of threads, so neither do results. A piece should be worth 50 us or more: waking a
+ * thread costs about that. With a NULL pool the caller runs them all. */
+void vd_parallel_for(vd_pool *pool, int64_t count, int64_t grain,
+                     void (*body)(void *context, int64_t begin, int64_t end), void *context);
+
+#endif

@@ -1,0 +1,22 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC varden_core PkgConfig::CMOCKA)
+
+# Every NAME_test.c is a cmocka program and every NAME_test.sh a script, labelled by its folder.
+foreach(suite unit cluster consistency)
+  file(GLOB files CONFIGURE_DEPENDS ${suite}/*_test.c ${suite}/*_test.sh)
+  foreach(file ${files})
+    get_filename_component(name ${file} NAME_WE)
+    if(file MATCHES "\\.c$")
+      add_executable(${name} ${file})
+      target_link_libraries(${name} PRIVATE test_support)
+      add_test(NAME ${name} COMMAND ${name})
+    else()
+      add_test(NAME ${name} COMMAND bash ${file})
+    endif()
+    set_tests_properties(${name} PROPERTIES LABELS ${suite} TIMEOUT 600
+      ENVIRONMENT "VARDEN=${PROJECT_BINARY_DIR}/varden;VARDEN_SOURCE=${PROJECT_SOURCE_DIR}")
+  endforeach()
+endforeach()

@@ -1,0 +1,3 @@
+/* The op families, one for each table in this folder. Included with VD_FAMILY defined. */
+VD_FAMILY(basic)
+VD_FAMILY(control_flow)

@@ -1,0 +1,115 @@
+/* Calls and streams over gRPC, which no other folder includes.
+ *
+ * A vd_rpc is one completion queue and the I/O thread that drains it. Every callback runs on that
+ * thread, never inside the function that asked for it, and must not block. Every function may be
+ * called from any thread, callbacks included, unless it says otherwise. A function that is given a
+ * vd_rope takes its contents, even when it fails. */
+#ifndef VD_COMMON_RPC_RPC_H
+#define VD_COMMON_RPC_RPC_H
+
+#include "common/clock.h"
+#include "common/wire/rope.h"
+
+typedef struct vd_rpc vd_rpc;
+typedef struct vd_request vd_request;   /* A unary call that we serve. */
+typedef struct vd_channel vd_channel;   /* Reference-counted, as are the next two. */
+typedef struct vd_outgoing vd_outgoing; /* A unary call that we make. */
+typedef struct vd_stream vd_stream;
+
+vd_rpc *vd_rpc_new(void);
+
+/* Stops listening, cancels every call and stream, and returns once their callbacks have run.
+ * After it nothing calls back, new calls fail with UNAVAILABLE, and replies and writes are dropped.
+ * Not from the I/O thread. It may be repeated. */
+void vd_rpc_stop(vd_rpc *rpc);
+
+/* Stops first if need be. Requests, channels and streams may be ended later. Accepts NULL. */
+void vd_rpc_free(vd_rpc *rpc);
+
+/* Serving */
+
+/* One of the two handlers is set. */
+typedef struct {
+    const char *path; /* "/package.Service/Method" */
+    /* Owes the request exactly one vd_request_reply or vd_request_fail, now or later. */
+    void (*unary)(void *context, vd_request *request);
+    void *context;
+    /* Calls vd_stream_start before it returns, and takes a reference if it keeps the stream. */
+    void (*stream)(void *context, vd_stream *stream);
+} vd_method;
+
+/* Listens on "host:port", once per vd_rpc, and answers other paths with UNIMPLEMENTED. Copies the
+ * table. `port` (or NULL) gets the bound port, which the system picks if the address says 0. */
+VD_NODISCARD vd_code vd_rpc_listen(vd_rpc *rpc, const char *address, const vd_method *methods,
+                                   size_t count, int *port, vd_error *err);
+
+/* The bytes stay valid until the request is answered. */
+vd_reader vd_request_body(const vd_request *request);
+vd_time vd_request_deadline(const vd_request *request);
+
+/* Calls cancelled(object) if the client cancels or vanishes, the deadline passes or the vd_rpc
+ * stops, even if that has happened already. The request must still be answered. Holds a reference
+ * to `object`, a vd_object, until the call is over: the callback may run during or just after an
+ * answer from another thread. At most once per request, before answering it. Returns false, and
+ * never calls back, if the vd_rpc is stopping. */
+bool vd_request_on_cancel(vd_request *request, void (*cancelled)(void *object), void *object);
+
+/* Each of these answers and ends the request. */
+void vd_request_reply(vd_request *request, vd_rope *response);
+void vd_request_reply_message(vd_request *request, const void *message);
+void vd_request_fail(vd_request *request, const vd_error *err);
+
+/* Calling */
+
+/* Connects to "host:port" on first use, and again whenever the connection is lost. */
+vd_channel *vd_channel_new(vd_rpc *rpc, const char *address);
+
+/* Zeroed options, or NULL, mean no deadline and failing at once if the peer is not there. */
+typedef struct {
+    vd_time deadline;    /* 0 or VD_NEVER for none. */
+    bool wait_for_ready; /* An absent peer is waited for, until DEADLINE_EXCEEDED. */
+} vd_call_options;
+
+/* `status->code` is VD_OK on success. Both arguments last only until the callback returns. */
+typedef void vd_response_fn(void *context, const vd_error *status, vd_reader response);
+
+/* On success `done` is called exactly once, perhaps before this returns; on failure (stopped, or
+ * over 2 GiB) never. Unless `call` is NULL it gets a reference, before `done` can run. */
+VD_NODISCARD vd_code vd_channel_start(vd_channel *channel, const char *path, vd_rope *request,
+                                      const vd_call_options *options, vd_response_fn *done,
+                                      void *context, vd_outgoing **call, vd_error *err);
+
+/* Makes the call end with CANCELLED, unless it has ended. Accepts NULL. */
+void vd_outgoing_cancel(vd_outgoing *call);
+
+/* Sends a protobuf-c message and waits, so not from the I/O thread. `response` is the address of a
+ * pointer to the generated type, which is unpacked into `arena`. */
+VD_NODISCARD vd_code vd_channel_call(vd_channel *channel, const char *path, const void *request,
+                                     const vd_call_options *options, vd_arena *arena,
+                                     const ProtobufCMessageDescriptor *response_type,
+                                     void *response, vd_error *err);
+
+/* Streams */
+
+typedef struct {
+    void (*on_message)(void *context, vd_reader message); /* The bytes last until it returns. */
+    void (*on_writable)(void *context); /* All that was written has left. May be NULL. */
+    void (*on_close)(void *context, const vd_error *status); /* Exactly once, and last. */
+} vd_stream_events;
+
+/* A stream that does nothing until it is started. It fails at once if the peer is not there. */
+vd_stream *vd_stream_new(vd_channel *channel, const char *path);
+
+/* Once, before any write. `events` must outlast the stream. Returns false, and never calls back,
+ * if the vd_rpc is stopping. */
+VD_NODISCARD bool vd_stream_start(vd_stream *stream, const vd_stream_events *events, void *context);
+
+/* Queues a message. Messages leave in order; those for a closed stream are dropped. */
+void vd_stream_write(vd_stream *stream, vd_rope *message);
+
+/* With NULL, ends the stream in good order once the queue has left: both sides get VD_OK. With an
+ * error, drops the queue and ends it now. The peer gets a server's error, and for a client's sees
+ * CANCELLED. */
+void vd_stream_close(vd_stream *stream, const vd_error *why);
+
+#endif

@@ -2,7 +2,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
-target_link_libraries(test_support PUBLIC varden_core PkgConfig::CMOCKA)
+target_link_libraries(test_support PUBLIC varden_deploy PkgConfig::CMOCKA)
 
 # Every NAME_test.c is a cmocka program and every NAME_test.sh a script, labelled by its folder.
 foreach(suite unit cluster consistency)
@@ -12,11 +12,16 @@ foreach(suite unit cluster consistency)
     if(file MATCHES "\\.c$")
       add_executable(${name} ${file})
       target_link_libraries(${name} PRIVATE test_support)
+      if(NOT suite STREQUAL unit)
+        add_dependencies(${name} varden)
+      endif()
       add_test(NAME ${name} COMMAND ${name})
     else()
       add_test(NAME ${name} COMMAND bash ${file})
     endif()
+    # cmocka 1.1 reports a failed group tear-down, but leaves it out of the exit status.
     set_tests_properties(${name} PROPERTIES LABELS ${suite} TIMEOUT 600
+      FAIL_REGULAR_EXPRESSION "GROUP TEARDOWN"
       ENVIRONMENT "VARDEN=${PROJECT_BINARY_DIR}/varden;VARDEN_SOURCE=${PROJECT_SOURCE_DIR}")
   endforeach()
 endforeach()

@@ -6,6 +6,7 @@ static void destroy(vd_object *object)
 {
     vd_var *var = (vd_var *)object;
     vd_unref(var->value);
+    vd_unref(var->round);
     pthread_mutex_destroy(&var->mutex);
     vd_resource_finish(&var->resource);
     free(var);
@@ -21,6 +22,7 @@ vd_var *vd_var_new(const vd_class *class, const char *container, const char *nam
     vd_var *var = VD_NEW(vd_var);
     vd_resource_init(&var->resource, class, container, name);
     pthread_mutex_init(&var->mutex, NULL);
+    var->declared.rank = -1;
     return var;
 }
 
@@ -53,6 +55,92 @@ void vd_var_assign(vd_var *var, vd_tensor *value)
     var->value = vd_ref(value);
     pthread_mutex_unlock(&var->mutex);
     vd_unref(old);
+}
+
+static vd_code check_replacement(const vd_var *var, const vd_tensor *value, bool keep_shape,
+                                 vd_error *err)
+{
+    if (var->value && var->value->dtype != value->dtype)
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "Trying to assign variable with wrong dtype. Expected %s got %s, for %s",
+                       vd_dtype_name(var->value->dtype), vd_dtype_name(value->dtype),
+                       var->resource.name);
+    const vd_shape *shape = var->value ? &var->value->shape : &var->declared;
+    if (!keep_shape || vd_shape_merge(shape, &value->shape, NULL))
+        return VD_OK;
+    return vd_fail(err, VD_INVALID_ARGUMENT,
+                   var->resource.base.class == &vd_ref_var_class
+                       ? "Assign requires shapes of both tensors to match. lhs shape= %s "
+                         "rhs shape= %s, for %s"
+                       : "Trying to assign to variable with tensor with wrong shape. Expected %s "
+                         "got %s, for %s",
+                   VD_SHAPE_TEXT(shape), VD_SHAPE_TEXT(&value->shape), var->resource.name);
+}
+
+vd_code vd_var_replace(vd_var *var, vd_tensor *value, bool keep_shape, vd_buffers *buffers,
+                       vd_error *err)
+{
+    vd_tensor *spare = NULL;
+    if (value->viewed && vd_tensor_bytes(value->viewed) / 2 > vd_tensor_bytes(value))
+        VD_TRY(vd_tensor_clone(buffers, value, &spare, err));
+    else
+        spare = vd_ref(value);
+
+    pthread_mutex_lock(&var->mutex);
+    vd_code rc = check_replacement(var, value, keep_shape, err);
+    if (rc == VD_OK) {
+        vd_tensor *old = var->value;
+        var->value = spare;
+        spare = old;
+    }
+    pthread_mutex_unlock(&var->mutex);
+    vd_unref(spare);
+    return rc;
+}
+
+/* The variable at the lowest address above `previous`, or NULL. */
+static vd_var *next_by_address(vd_var *const *vars, int count, const vd_var *previous)
+{
+    vd_var *next = NULL;
+    for (int i = 0; i < count; i++)
+        if ((uintptr_t)vars[i] > (uintptr_t)previous &&
+            (!next || (uintptr_t)vars[i] < (uintptr_t)next))
+            next = vars[i];
+    return next;
+}
+
+void vd_vars_lock(vd_var *const *vars, int count)
+{
+    for (vd_var *var = NULL; (var = next_by_address(vars, count, var));)
+        pthread_mutex_lock(&var->mutex);
+}
+
+void vd_vars_unlock(vd_var *const *vars, int count)
+{
+    for (vd_var *var = NULL; (var = next_by_address(vars, count, var));)
+        pthread_mutex_unlock(&var->mutex);
+}
+
+vd_code vd_var_check(const vd_var *var, vd_dtype dtype, const char *device, vd_error *err)
+{
+    if (!var->value)
+        return vd_var_uninitialized(var, device, err);
+    if (var->value->dtype != dtype)
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "Trying to read variable with wrong dtype. Expected %s got %s, for %s",
+                       vd_dtype_name(dtype), vd_dtype_name(var->value->dtype), var->resource.name);
+    return VD_OK;
+}
+
+vd_code vd_var_unshare(vd_var *var, vd_buffers *buffers, vd_error *err)
+{
+    if (vd_tensor_is_exclusive(var->value))
+        return VD_OK;
+    vd_tensor *copy;
+    VD_TRY(vd_tensor_clone(buffers, var->value, &copy, err));
+    vd_unref(var->value);
+    var->value = copy;
+    return VD_OK;
 }
 
 vd_code vd_var_uninitialized(const vd_var *var, const char *device, vd_error *err)

@@ -12,8 +12,10 @@
 
 typedef struct {
     vd_resource resource;
-    pthread_mutex_t mutex; /* Guards the rest. Several are locked in order of address. */
-    vd_tensor *value;      /* NULL until initialized. */
+    pthread_mutex_t mutex;  /* Guards the rest. Several are locked in order of address. */
+    vd_tensor *value;       /* NULL until initialized. */
+    vd_shape declared;      /* What its first value should look like, as far as that is known. */
+    struct vd_round *round; /* A reference, once it is trained in steps: see round.h. */
 } vd_var;
 
 /* A reference variable and a resource variable of one name are separate, as in TensorFlow. */
@@ -29,8 +31,24 @@ bool vd_var_is_initialized(vd_var *var);
 /* A new reference to the value, or NULL if there is none. */
 vd_tensor *vd_var_snapshot(vd_var *var);
 
-/* Takes its own reference to `value`. */
+/* Takes its own reference to `value`. NULL makes the variable uninitialized again. */
 void vd_var_assign(vd_var *var, vd_tensor *value);
+
+/* The same, but refuses to change the type, or the shape if `keep_shape`, and copies a view that
+ * would keep a much larger tensor alive. */
+VD_NODISCARD vd_code vd_var_replace(vd_var *var, vd_tensor *value, bool keep_shape,
+                                    vd_buffers *buffers, vd_error *err);
+
+/* Lock and unlock several variables, among which one may appear more than once. */
+void vd_vars_lock(vd_var *const *vars, int count);
+void vd_vars_unlock(vd_var *const *vars, int count);
+
+/* With the mutex held. Fails unless the variable has a value of this type. */
+VD_NODISCARD vd_code vd_var_check(const vd_var *var, vd_dtype dtype, const char *device,
+                                  vd_error *err);
+
+/* With the mutex held. Makes the value writable, by copying it if somebody else holds it. */
+VD_NODISCARD vd_code vd_var_unshare(vd_var *var, vd_buffers *buffers, vd_error *err);
 
 /* The error for using `var`, on `device`, before it has a value. */
 vd_code vd_var_uninitialized(const vd_var *var, const char *device, vd_error *err);

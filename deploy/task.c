@@ -1,0 +1,242 @@
+#include "deploy/task.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+
+#include "common/cluster_json.h"
+#include "common/formats/data_file.h"
+#include "common/hash.h"
+#include "common/log.h"
+#include "deploy/supervised.h"
+
+enum { MAX_CLUSTER_FILE = 64 << 20 };
+
+void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows)
+{
+    *flags = (vd_task_flags){.seed = "0", .task = -1, .cpu_devices = 1};
+    const vd_flag table[] = {
+        {"cluster", NULL, "FILE", "The cluster as JSON, in place of TF_CONFIG",
+         .text = &flags->cluster_file},
+        {"ps_hosts", NULL, "LIST", "Or the job ps, as HOST:PORT,HOST:PORT",
+         .text = &flags->ps_hosts},
+        {"worker_hosts", NULL, "LIST", "And the job worker", .text = &flags->worker_hosts},
+        {"job", "job_name", "NAME", "This task's job", .text = &flags->job},
+        {"task", "task_index", "N", "Its number in the job (default 0)", .integer = &flags->task,
+         .max = INT_MAX},
+        {"listen", NULL, "HOST:PORT", "Listen here, not on the address in the cluster",
+         .text = &flags->listen},
+        {"coordinator", NULL, "TASK", "Who runs the global initializer, like /job:ps/task:0",
+         .text = &flags->coordinator},
+        {"seed", NULL, "N|random", "Decides initial values; the same on every task",
+         .text = &flags->seed},
+        {"threads", NULL, "N", "Compute threads of a task (default: by the number of cores)",
+         .integer = &flags->threads, .min = 1, .max = 1024},
+        {"cpu-devices", NULL, "N", "CPU devices of a task", .integer = &flags->cpu_devices,
+         .min = 1, .max = 256},
+        {"supervised", NULL, NULL, "Set by the launcher, which talks on standard input and output",
+         .on = &flags->supervised},
+    };
+    _Static_assert(VD_COUNT(table) == VD_TASK_FLAG_COUNT, "the count is the table's");
+    memcpy(rows, table, sizeof table);
+}
+
+bool vd_task_flags_name_cluster(const vd_task_flags *flags)
+{
+    return flags->cluster_file || flags->ps_hosts || flags->worker_hosts || flags->job ||
+           flags->task >= 0;
+}
+
+/* NULL when it is unset or blank. */
+static const char *tf_config(void)
+{
+    const char *text = getenv("TF_CONFIG");
+    return text && text[strspn(text, " \t\r\n")] ? text : NULL;
+}
+
+bool vd_task_environment_names_cluster(void)
+{
+    return tf_config();
+}
+
+vd_code vd_parse_seed(const char *text, uint64_t *seed, vd_error *err)
+{
+    if (!strcmp(text, "random")) {
+        *seed = vd_random_id() >> 11; /* Small enough for any JSON reader. */
+        return VD_OK;
+    }
+    errno = 0;
+    *seed = strtoull(text, NULL, 10);
+    if (!text[0] || text[strspn(text, "0123456789")] || errno || *seed > INT64_MAX)
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "--seed takes 'random' or a whole number from 0 to %" PRId64 ", not '%s'",
+                       INT64_MAX, text);
+    return VD_OK;
+}
+
+static vd_code add_hosts(vd_cluster *cluster, const char *job, const char *hosts, vd_error *err)
+{
+    char *list = vd_strdup(hosts ? hosts : ""), *rest = list;
+    vd_code rc = VD_OK;
+    for (int task = 0; rest && rc == VD_OK;) {
+        const char *address = strsep(&rest, ", \t\r\n");
+        if (address[0])
+            rc = vd_cluster_add(cluster, job, task++, address, err);
+    }
+    free(list);
+    return vd_error_wrap(err, rc, "--%s_hosts", job);
+}
+
+static vd_code read_cluster_file(const char *path, vd_cluster_config *config, vd_error *err)
+{
+    vd_data_file file;
+    VD_TRY(vd_data_file_read(path, MAX_CLUSTER_FILE, &file, err));
+    vd_code rc = vd_cluster_parse_json((const char *)file.bytes, file.size, config, err);
+    free(file.bytes);
+    if (rc == VD_OK && !config->cluster->members.count)
+        rc = vd_fail(err, VD_INVALID_ARGUMENT, "the cluster has no tasks");
+    return vd_error_wrap(err, rc, "%s", path);
+}
+
+static vd_code read_cluster(const vd_task_flags *flags, vd_cluster_config *config, vd_error *err)
+{
+    bool has_hosts = flags->ps_hosts || flags->worker_hosts;
+    if (flags->cluster_file && has_hosts)
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "give either --cluster or --ps_hosts and --worker_hosts, not both");
+    if (flags->cluster_file)
+        return read_cluster_file(flags->cluster_file, config, err);
+    const char *text = tf_config();
+    if (text && !has_hosts)
+        return vd_error_wrap(err, vd_cluster_parse_json(text, strlen(text), config, err),
+                             "TF_CONFIG");
+    config->cluster = vd_cluster_new();
+    VD_TRY(add_hosts(config->cluster, "ps", flags->ps_hosts, err));
+    return add_hosts(config->cluster, "worker", flags->worker_hosts, err);
+}
+
+static vd_code blame_job(const vd_cluster *cluster, vd_code rc, vd_error *err)
+{
+    const vd_member *members = cluster->members.items;
+    vd_error_append(err, "; its jobs are %s", members[0].name.job);
+    for (size_t i = 1; i < cluster->members.count; i++)
+        if (strcmp(members[i].name.job, members[i - 1].name.job) != 0)
+            vd_error_append(err, ", %s", members[i].name.job);
+    return rc;
+}
+
+static vd_code find_member(vd_task *task, const char *job, int index, vd_error *err)
+{
+    const vd_cluster *cluster = task->cluster;
+    const vd_member *members = cluster->members.items;
+    if (!job[0] && cluster->members.count > 1)
+        return blame_job(cluster,
+                         vd_fail(err, VD_INVALID_ARGUMENT,
+                                 "say with --job and --task which task of the cluster this is"),
+                         err);
+    int count, first = vd_cluster_job(cluster, job[0] ? job : members[0].name.job, &count);
+    if (first < 0)
+        return blame_job(cluster, vd_fail(err, VD_NOT_FOUND, "the cluster has no job '%s'", job),
+                         err);
+    for (int i = first; i < first + count; i++) {
+        if (members[i].name.task == index) {
+            task->member = &members[i];
+            return VD_OK;
+        }
+    }
+    return vd_fail(err, VD_NOT_FOUND, "job '%s' has no task %d; it has %d, from task %d to task %d",
+                   members[first].name.job, index, count, members[first].name.task,
+                   members[first + count - 1].name.task);
+}
+
+vd_code vd_task_resolve(vd_task *task, const vd_task_flags *flags, vd_error *err)
+{
+    task->flags = flags;
+    if (flags->supervised)
+        vd_supervised_begin();
+    VD_TRY(vd_parse_seed(flags->seed, &task->seed, err));
+
+    vd_cluster_config config = {.task = -1};
+    vd_code rc = read_cluster(flags, &config, err);
+    task->cluster = config.cluster;
+    VD_TRY(rc);
+    if (task->cluster->members.count)
+        return find_member(task, flags->job ? flags->job : config.job,
+                           flags->task >= 0 ? flags->task : VD_MAX(config.task, 0), err);
+    if (vd_task_flags_name_cluster(flags) || config.job[0])
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "there is no cluster for this task to be in: list its tasks in TF_CONFIG, "
+                       "--cluster FILE, or --ps_hosts and --worker_hosts");
+    vd_unref(task->cluster);
+    task->cluster = NULL;
+    return VD_OK;
+}
+
+static varden_server_options *server_options(const vd_task *task)
+{
+    varden_server_options *options = varden_server_options_new();
+    if (task->cluster) {
+        char *json = vd_cluster_format_json(task->cluster,
+                                            (int)(task->member - task->cluster->members.items));
+        varden_server_options_set_cluster(options, json);
+        free(json);
+    }
+    if (task->flags->listen)
+        varden_server_options_set_listen(options, task->flags->listen);
+    if (task->flags->coordinator)
+        varden_server_options_set_coordinator(options, task->flags->coordinator);
+    varden_server_options_set_seed(options, task->seed);
+    varden_server_options_set_threads(options, task->flags->threads);
+    varden_server_options_set_cpu_devices(options, task->flags->cpu_devices);
+    return options;
+}
+
+vd_code vd_task_start(vd_task *task, vd_error *err)
+{
+    signal(SIGPIPE, SIG_IGN); /* Losing the reader of its log is no reason to lose a task. */
+    varden_server_options *options = server_options(task);
+    varden_status *status = varden_status_new();
+    task->server = varden_server_start(options, status);
+    vd_code rc = vd_status_error(status, err);
+    varden_status_free(status);
+    varden_server_options_free(options);
+    VD_TRY(rc);
+
+    if (task->flags->supervised)
+        vd_supervised_barrier(task->cluster ? (int)task->cluster->members.count : 1);
+    else
+        vd_log(task->member ? task->member->text : "/job:localhost/replica:0/task:0",
+               "listening on %s with seed %" PRIu64, varden_server_target(task->server),
+               task->seed);
+    return VD_OK;
+}
+
+vd_code vd_task_serve(vd_task *task, vd_error *err)
+{
+    sigset_t endings;
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGTERM);
+    sigaddset(&endings, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &endings, NULL); /* The server's threads inherit this. */
+    VD_TRY(vd_task_start(task, err));
+    sigwait(&endings, &(int){0});
+    return VD_OK;
+}
+
+vd_code vd_task_end(vd_task *task, vd_code rc, const vd_error *err)
+{
+    varden_server_free(task->server);
+    vd_unref(task->cluster);
+    if (rc != VD_OK && task->flags && task->flags->supervised)
+        vd_supervised_fail(err);
+    *task = (vd_task){0};
+    return rc;
+}
+
+vd_code vd_status_error(const varden_status *status, vd_error *err)
+{
+    vd_code code = (vd_code)varden_status_code(status);
+    return code == VD_OK ? VD_OK : vd_fail(err, code, "%s", varden_status_message(status));
+}

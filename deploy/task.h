@@ -1,0 +1,51 @@
+/* From flags and TF_CONFIG to one running task, for the commands that play one. */
+#ifndef VD_DEPLOY_TASK_H
+#define VD_DEPLOY_TASK_H
+
+#include "api/varden.h"
+#include "common/cluster.h"
+#include "deploy/command.h"
+
+typedef struct {
+    const char *cluster_file, *ps_hosts, *worker_hosts, *job, *listen, *coordinator, *seed;
+    int task, threads, cpu_devices;
+    bool supervised;
+} vd_task_flags;
+
+enum { VD_TASK_FLAG_COUNT = 11 };
+
+/* Sets `flags` to the defaults, and writes VD_TASK_FLAG_COUNT rows that parse into it. */
+void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows);
+
+/* Whether the flags place this process in a cluster, and whether the environment does. */
+bool vd_task_flags_name_cluster(const vd_task_flags *flags);
+bool vd_task_environment_names_cluster(void);
+
+/* A number, or "random" for a new one. */
+VD_NODISCARD vd_code vd_parse_seed(const char *text, uint64_t *seed, vd_error *err);
+
+/* Starts zeroed, and ends with vd_task_end whether or not a call failed. */
+typedef struct {
+    const vd_task_flags *flags;
+    vd_cluster *cluster;     /* NULL for the lone task of the job localhost. */
+    const vd_member *member; /* Likewise. */
+    uint64_t seed;
+    varden_server *server;
+} vd_task;
+
+/* Works out which task this is. `flags` must outlive it. */
+VD_NODISCARD vd_code vd_task_resolve(vd_task *task, const vd_task_flags *flags, vd_error *err);
+
+/* Listens and says so. Under a launcher, it returns once every task listens. */
+VD_NODISCARD vd_code vd_task_start(vd_task *task, vd_error *err);
+
+/* vd_task_start, and then waits for SIGTERM or SIGINT. No other thread may exist yet. */
+VD_NODISCARD vd_code vd_task_serve(vd_task *task, vd_error *err);
+
+/* Passes `rc` through, but under a launcher a failure goes there and ends the process. */
+vd_code vd_task_end(vd_task *task, vd_code rc, const vd_error *err);
+
+/* The outcome of the latest public call that was given `status`. */
+VD_NODISCARD vd_code vd_status_error(const varden_status *status, vd_error *err);
+
+#endif

@@ -1,0 +1,219 @@
+#include "deploy/training.h"
+
+#include <math.h>
+
+#include "api/internal.h"
+#include "deploy/batches.h"
+#include "deploy/progress.h"
+#include "deploy/supervised.h"
+
+#define REPORT_PERIOD (100 * VD_MILLISECOND)
+enum { SCORING_BATCH = 100 };
+
+typedef struct {
+    const vd_task *task;
+    const vd_recipe *recipe;
+    const vd_image_set *data;
+    int worker, workers;
+
+    varden_status *status;
+    varden_graph *graph;
+    varden_session *session;
+    vd_model model;
+    size_t variable_count;
+    varden_output *const *variables; /* Every global one but the record. */
+
+    /* A variable for the initial digest, which the first to train leaves for latecomers. */
+    varden_output *record, *record_feed;
+    varden_op *write_record;
+
+    vd_progress progress;
+    vd_time reported;
+} training;
+
+static vd_code build(training *run, vd_error *err)
+{
+    varden_graph *g = run->graph;
+    run->model = vd_model_build(g, run->recipe, run->data);
+    run->variable_count = varden_collection(g, VARDEN_GLOBAL_VARIABLES, NULL, &run->variables);
+    run->record =
+        varden_variable(g, "initial_digest", VARDEN_UINT8, VARDEN_INTS(VARDEN_DIGEST_SIZE),
+                        varden_init_zeros(g), VARDEN_NOT_TRAINABLE);
+    run->record_feed =
+        varden_placeholder(g, "digest", VARDEN_UINT8, VARDEN_INTS(VARDEN_DIGEST_SIZE));
+    run->write_record = varden_assign(g, run->record, run->record_feed);
+    varden_graph_check(g, run->status);
+    return vd_status_error(run->status, err);
+}
+
+static vd_code join(training *run, vd_error *err)
+{
+    run->session = varden_session_new_on(run->graph, run->task->server, NULL, run->status);
+    if (run->session)
+        varden_trainer_join(run->model.trainer, run->session, run->worker, run->workers,
+                            run->status);
+    return vd_status_error(run->status, err);
+}
+
+static vd_code digest(training *run, char text[VARDEN_DIGEST_SIZE], vd_error *err)
+{
+    varden_digest(run->session, run->variable_count, run->variables, text, run->status);
+    return vd_status_error(run->status, err);
+}
+
+/* Copies out the value, which must have that size. */
+static vd_code fetch(training *run, varden_output *output, void *value, size_t size, vd_error *err)
+{
+    varden_tensor *result;
+    varden_session_run(run->session, 0, NULL, NULL, 1, &output, &result, VARDEN_NONE, run->status);
+    VD_TRY(vd_status_error(run->status, err));
+    bool fits = vd_tensor_bytes(vd_api_tensor(result)) == size && varden_tensor_data(result);
+    if (fits)
+        memcpy(value, varden_tensor_data(result), size);
+    varden_tensor_free(result);
+    return fits ? VD_OK
+                : vd_fail(err, VD_FAILED_PRECONDITION,
+                          "another program has a variable '%s' on this cluster",
+                          varden_output_name(output));
+}
+
+static void meet_other_workers(const training *run)
+{
+    if (run->task->flags->supervised)
+        vd_supervised_barrier(run->workers);
+}
+
+/* Nobody trains before the record is written. So a worker that hashes the variables, and then finds
+ * the record blank, has hashed the initial values. The barrier makes that true of all. */
+static vd_code find_initial_digest(training *run, char text[VARDEN_DIGEST_SIZE], vd_error *err)
+{
+    char recorded[VARDEN_DIGEST_SIZE];
+    VD_TRY(digest(run, text, err));
+    VD_TRY(fetch(run, run->record, recorded, sizeof recorded, err));
+    meet_other_workers(run);
+    if (recorded[0]) {
+        memcpy(text, recorded, VARDEN_DIGEST_SIZE - 1);
+        return VD_OK;
+    }
+    varden_tensor *value =
+        varden_tensor_new(VARDEN_UINT8, VARDEN_INTS(VARDEN_DIGEST_SIZE), text, run->status);
+    if (value)
+        varden_session_run(run->session, 1, &run->record_feed, &value, 0, NULL, NULL, 1,
+                           &run->write_record, run->status);
+    varden_tensor_free(value);
+    return vd_status_error(run->status, err);
+}
+
+static void report(training *run, int64_t done, double loss)
+{
+    if (vd_now() - run->reported < REPORT_PERIOD && done < run->recipe->steps)
+        return;
+    run->reported = vd_now();
+    if (run->task->flags->supervised)
+        vd_supervised_tell(json_pack("{s:I,s:f}", "step", (json_int_t)done, "loss", loss));
+    else
+        vd_progress_show(&run->progress, done, loss);
+}
+
+/* Fetches the loss of a training step, or the number of correct guesses. */
+static vd_code run_batch(training *run, const vd_examples *batch, bool trains,
+                         varden_tensor **result, vd_error *err)
+{
+    varden_output *feeds[] = {run->model.images, run->model.labels};
+    varden_tensor *values[] = {vd_public_tensor(batch->images), vd_public_tensor(batch->labels)};
+    if (trains)
+        varden_trainer_run(run->model.trainer, VD_COUNT(feeds), feeds, values, 1, &run->model.loss,
+                           result, run->status);
+    else
+        varden_session_run(run->session, VD_COUNT(feeds), feeds, values, 1, &run->model.correct,
+                           result, VARDEN_NONE, run->status);
+    return vd_status_error(run->status, err);
+}
+
+static vd_code train_batch(training *run, int64_t step, int replica, vd_error *err)
+{
+    const vd_recipe *recipe = run->recipe;
+    vd_examples batch;
+    varden_tensor *result;
+    vd_code rc = vd_batch_take(&run->data->train, &run->task->seed,
+                               (step * recipe->replicas + replica) * recipe->batch, recipe->batch,
+                               &batch, err);
+    if (rc == VD_OK)
+        rc = run_batch(run, &batch, true, &result, err);
+    vd_examples_end(&batch);
+    VD_TRY(vd_error_wrap(err, rc, "step %lld", (long long)step + 1));
+
+    float loss = *(const float *)varden_tensor_data(result);
+    varden_tensor_free(result);
+    if (!isfinite(loss))
+        return vd_fail(err, VD_OUT_OF_RANGE, "the loss is %g at step %lld: try a lower --rate",
+                       loss, (long long)step + 1);
+    report(run, step + 1, loss);
+    return VD_OK;
+}
+
+static vd_code train(training *run, vd_outcome *outcome, vd_error *err)
+{
+    vd_time began = vd_now();
+    int64_t step;
+    int replica;
+    for (; varden_trainer_next(run->model.trainer, &step, &replica, run->status);
+         outcome->batches++)
+        VD_TRY(train_batch(run, step, replica, err));
+    outcome->seconds = (double)(vd_now() - began) / VD_SECOND;
+    return vd_status_error(run->status, err);
+}
+
+static vd_code score(training *run, vd_outcome *outcome, vd_error *err)
+{
+    bool shares = run->task->flags->supervised;
+    int64_t count = run->data->test.labels->count;
+    for (int64_t first = shares ? run->worker * SCORING_BATCH : 0; first < count;
+         first += (shares ? run->workers : 1) * SCORING_BATCH) {
+        int64_t size = VD_MIN(count - first, SCORING_BATCH);
+        vd_examples batch;
+        varden_tensor *result;
+        vd_code rc = vd_batch_take(&run->data->test, NULL, first, size, &batch, err);
+        if (rc == VD_OK)
+            rc = run_batch(run, &batch, false, &result, err);
+        vd_examples_end(&batch);
+        VD_TRY(rc);
+        outcome->correct += *(const int64_t *)varden_tensor_data(result);
+        outcome->scored += size;
+        varden_tensor_free(result);
+    }
+    return VD_OK;
+}
+
+static vd_code play(training *run, vd_outcome *outcome, vd_error *err)
+{
+    VD_TRY(build(run, err));
+    VD_TRY(join(run, err));
+    VD_TRY(find_initial_digest(run, outcome->initial_digest, err));
+    VD_TRY(train(run, outcome, err));
+    meet_other_workers(run);
+    VD_TRY(digest(run, outcome->final_digest, err));
+    VD_TRY(fetch(run, varden_find_output(run->graph, "global_step"), &outcome->steps,
+                 sizeof outcome->steps, err));
+    return score(run, outcome, err);
+}
+
+vd_code vd_train_as_worker(const vd_task *task, const vd_recipe *recipe, const vd_image_set *data,
+                           vd_outcome *outcome, vd_error *err)
+{
+    training run = {.task = task,
+                    .recipe = recipe,
+                    .data = data,
+                    .status = varden_status_new(),
+                    .graph = varden_graph_new(),
+                    .progress = {.steps = recipe->steps}};
+    int first = vd_cluster_job(task->cluster, "worker", &run.workers);
+    run.worker = (int)(task->member - task->cluster->members.items) - first;
+    *outcome = (vd_outcome){.workers = 1};
+    vd_code rc = play(&run, outcome, err);
+    vd_progress_end(&run.progress);
+    varden_session_free(run.session);
+    varden_graph_free(run.graph);
+    varden_status_free(run.status);
+    return rc;
+}

@@ -1,0 +1,16 @@
+/* The part of one worker in `varden train`. */
+#ifndef VD_DEPLOY_TRAINING_H
+#define VD_DEPLOY_TRAINING_H
+
+#include "deploy/models.h"
+#include "deploy/outcome.h"
+#include "deploy/task.h"
+
+/* `task` has started, and is in the job worker of a cluster with a job ps. Under a launcher the
+ * workers wait for each other before and after training, and share out the test examples. On its
+ * own a worker waits for no other, so it may join late, or again, and it scores them all. */
+VD_NODISCARD vd_code vd_train_as_worker(const vd_task *task, const vd_recipe *recipe,
+                                        const vd_image_set *data, vd_outcome *outcome,
+                                        vd_error *err);
+
+#endif

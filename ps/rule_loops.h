@@ -25,6 +25,15 @@ LOOP(subtract)
         var[i] -= g[i];
 }
 
+VECTORIZED_LOOP(divide)
+{
+    (void)gradient;
+    T *var = state[0];
+    const T divisor = H(0);
+    for (int64_t i = 0; i < count; i++)
+        var[i] /= divisor;
+}
+
 LOOP(moving_average)
 {
     const T rate = 1 - H(0);

@@ -53,6 +53,34 @@ INTEGER_LOOPS(16)
 INTEGER_LOOPS(32)
 INTEGER_LOOPS(64)
 
+static void run_floating(vd_rule_loop *f32, vd_rule_loop *f64, vd_dtype dtype, void *sum,
+                         const void *term, int64_t count, const vd_hyper *hyper)
+{
+    enum { BLOCK = 256 };
+    if (dtype == VD_F32 || dtype == VD_F64) {
+        (dtype == VD_F32 ? f32 : f64)(&sum, term, count, hyper);
+        return;
+    }
+    float wide_sum[BLOCK], wide_term[BLOCK];
+    for (int64_t at = 0; at < count; at += BLOCK) {
+        int64_t size = VD_MIN(BLOCK, count - at);
+        vd_widen_halves(dtype, wide_sum, (uint16_t *)sum + at, size);
+        vd_widen_halves(dtype, wide_term, (const uint16_t *)term + at, size);
+        f32((void *[]){wide_sum}, wide_term, size, hyper);
+        vd_narrow_halves(dtype, (uint16_t *)sum + at, wide_sum, size);
+    }
+}
+
+void vd_elements_add(vd_dtype dtype, void *sum, const void *term, int64_t count)
+{
+    run_floating(add_f32, add_f64, dtype, sum, term, count, NULL);
+}
+
+void vd_elements_divide(vd_dtype dtype, void *sum, int64_t count, int64_t divisor)
+{
+    run_floating(divide_f32, divide_f64, dtype, sum, sum, count, &(vd_hyper){{(double)divisor}});
+}
+
 static vd_code require(bool holds, const char *name, const char *what, double value, vd_error *err)
 {
     return holds

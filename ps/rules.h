@@ -56,4 +56,8 @@ extern const vd_rule vd_rule_ftrl, vd_rule_ftrl_v2;
 /* m / lr, alpha or logbase, sign_decay, beta */
 extern const vd_rule vd_rule_add_sign, vd_rule_power_sign;
 
+/* What averaging gradients takes, for the four floating types. */
+void vd_elements_add(vd_dtype dtype, void *sum, const void *term, int64_t count);
+void vd_elements_divide(vd_dtype dtype, void *sum, int64_t count, int64_t divisor);
+
 #endif

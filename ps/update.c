@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/cpu.h"
 #include "common/memory.h"
 
 enum {
@@ -43,23 +42,15 @@ static job job_for(const vd_update *update, vd_dtype dtype)
     return j;
 }
 
-static vd_code mismatch(const vd_var *var, const char *other, const vd_shape *shape, vd_error *err)
-{
-    return vd_fail(err, VD_INVALID_ARGUMENT,
-                   "Variable %s and %s do not have the same shape: %s and %s. The shapes must be "
-                   "equal, so that both have the same size.",
-                   var->resource.name, other, VD_SHAPE_TEXT(&var->value->shape),
-                   VD_SHAPE_TEXT(shape));
-}
-
 static vd_code check_variables(const job *j, vd_error *err)
 {
     const vd_update *update = j->update;
     for (int k = 0; k < j->count; k++) {
         const vd_var *var = j->vars[k];
         VD_TRY(vd_var_check(var, j->dtype, update->device, err));
-        if (!vd_shape_equal(&var->value->shape, &j->vars[0]->value->shape))
-            return mismatch(j->vars[0], var->resource.name, &var->value->shape, err);
+        if (k > 0)
+            VD_TRY(
+                vd_var_check_like(j->vars[0], var->value, var->resource.name, update->device, err));
     }
     bool averages = update->average || j->gradient_count > 1;
     if (!update->rule->loop[j->loop_dtype] ||
@@ -102,36 +93,23 @@ static const void *load(const job *j, const vd_tensor *gradient, int64_t at, int
     return spare;
 }
 
-typedef union {
-    float f32[BLOCK];
-    double f64[BLOCK];
-} block;
-
-VD_VECTORIZED static void divide(vd_dtype dtype, block *sum, int64_t count, int divisor)
-{
-    if (dtype == VD_F32) {
-        for (int64_t i = 0; i < count; i++)
-            sum->f32[i] /= (float)divisor;
-    } else {
-        for (int64_t i = 0; i < count; i++)
-            sum->f64[i] /= divisor;
-    }
-}
-
 static void update_piece(void *context, int64_t begin, int64_t end)
 {
     const job *j = context;
     float spare[BLOCK];
-    block mean;
+    union {
+        float f32[BLOCK];
+        double f64[BLOCK];
+    } mean;
     for (int64_t at = begin; at < end; at += BLOCK) {
         int64_t count = VD_MIN(BLOCK, end - at);
         const void *gradient = load(j, j->gradients[0], at, count, spare);
         if (j->gradient_count > 1) {
             gradient = memcpy(&mean, gradient, count * vd_dtype_size(j->loop_dtype));
             for (int r = 1; r < j->gradient_count; r++)
-                vd_rule_add.loop[j->loop_dtype](
-                    (void *[]){&mean}, load(j, j->gradients[r], at, count, spare), count, NULL);
-            divide(j->loop_dtype, &mean, count, j->gradient_count);
+                vd_elements_add(j->loop_dtype, &mean, load(j, j->gradients[r], at, count, spare),
+                                count);
+            vd_elements_divide(j->loop_dtype, &mean, count, j->gradient_count);
         }
         for (int k = 0; k < j->count; k++)
             if (j->fresh[k])
@@ -159,11 +137,8 @@ static vd_code update_dense_locked(job *j, vd_error *err)
 {
     VD_TRY(check_variables(j, err));
     const vd_var *var = j->vars[0];
-    for (int r = 0; r < j->gradient_count; r++) {
-        VD_TRY(vd_var_check(var, j->gradients[r]->dtype, j->update->device, err));
-        if (!vd_shape_equal(&j->gradients[r]->shape, &var->value->shape))
-            return mismatch(var, "its update", &j->gradients[r]->shape, err);
-    }
+    for (int r = 0; r < j->gradient_count; r++)
+        VD_TRY(vd_var_check_like(var, j->gradients[r], "its update", j->update->device, err));
     VD_TRY(choose_destinations(j, err));
     vd_parallel_for(j->update->pool, var->value->count, PIECE, update_piece, j);
     for (int k = 0; k < j->count; k++) {

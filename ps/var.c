@@ -132,6 +132,19 @@ vd_code vd_var_check(const vd_var *var, vd_dtype dtype, const char *device, vd_e
     return VD_OK;
 }
 
+vd_code vd_var_check_like(const vd_var *var, const vd_tensor *other, const char *other_name,
+                          const char *device, vd_error *err)
+{
+    VD_TRY(vd_var_check(var, other->dtype, device, err));
+    if (vd_shape_equal(&var->value->shape, &other->shape))
+        return VD_OK;
+    return vd_fail(err, VD_INVALID_ARGUMENT,
+                   "Variable %s and %s do not have the same shape: %s and %s. The shapes must be "
+                   "equal, so that both have the same size.",
+                   var->resource.name, other_name, VD_SHAPE_TEXT(&var->value->shape),
+                   VD_SHAPE_TEXT(&other->shape));
+}
+
 vd_code vd_var_unshare(vd_var *var, vd_buffers *buffers, vd_error *err)
 {
     if (vd_tensor_is_exclusive(var->value))

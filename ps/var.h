@@ -47,6 +47,10 @@ void vd_vars_unlock(vd_var *const *vars, int count);
 VD_NODISCARD vd_code vd_var_check(const vd_var *var, vd_dtype dtype, const char *device,
                                   vd_error *err);
 
+/* With the mutex held. Fails unless the value has the type and shape of `other`. */
+VD_NODISCARD vd_code vd_var_check_like(const vd_var *var, const vd_tensor *other,
+                                       const char *other_name, const char *device, vd_error *err);
+
 /* With the mutex held. Makes the value writable, by copying it if somebody else holds it. */
 VD_NODISCARD vd_code vd_var_unshare(vd_var *var, vd_buffers *buffers, vd_error *err);
 

@@ -116,3 +116,40 @@ vd_code vd_input_hyper(vd_call *c, int i, double *value)
     }
     return VD_OK;
 }
+
+static void finish_call(vd_waiter *waiter, vd_code rc)
+{
+    vd_call_finish(waiter->context, rc);
+}
+
+/* A request lasts as long as its call, which may still be cancelled just after it has finished. */
+typedef struct {
+    vd_object base;
+    max_align_t bytes[];
+} request;
+
+static void destroy_request(vd_object *object)
+{
+    free(object);
+}
+
+void *vd_call_wait(vd_call *c, size_t size)
+{
+    static const vd_class request_class = {"request", destroy_request};
+    request *held = vd_call_hold(c, vd_alloc(1, sizeof *held + size));
+    vd_object_init(&held->base, &request_class);
+    vd_waiter *waiter = c->waiter = held->bytes;
+    *waiter = (vd_waiter){finish_call, c->err, c};
+    vd_call_defer(c);
+    return waiter;
+}
+
+void vd_cancel_wait(vd_call *c)
+{
+    vd_waiter_cancel(c->waiter);
+}
+
+void vd_explain_wait(vd_call *c, vd_error *text)
+{
+    vd_waiter_explain(c->waiter, text);
+}

@@ -3,6 +3,7 @@
 #ifndef VD_WORKER_OPS_STATE_H
 #define VD_WORKER_OPS_STATE_H
 
+#include "ps/monitor.h"
 #include "ps/update.h"
 #include "worker/op.h"
 
@@ -39,6 +40,13 @@ VD_NODISCARD vd_code vd_input_update(vd_call *c, const vd_rule *rule, vd_update 
 
 /* A scalar of any floating type, or an int64 one. */
 VD_NODISCARD vd_code vd_input_hyper(vd_call *c, int i, double *value);
+
+/* Defers the call, and returns a zeroed request of `size` bytes whose waking finishes it. The
+ * kernel submits the request and returns VD_OK. Its row ends with VD_WAITS. */
+void *vd_call_wait(vd_call *c, size_t size);
+void vd_cancel_wait(vd_call *c);
+void vd_explain_wait(vd_call *c, vd_error *text);
+#define VD_WAITS .cancel = vd_cancel_wait, .explain = vd_explain_wait
 
 /* The reference form of an update outputs its first input; the resource form has no output. */
 static inline vd_code vd_forward_ref(vd_call *c)

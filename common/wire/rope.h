@@ -9,6 +9,7 @@
 
 /* The longest message that gRPC and protobuf can carry. */
 #define VD_MAX_MESSAGE_BYTES ((size_t)INT32_MAX)
+VD_NODISCARD vd_code vd_check_message_size(size_t size, vd_error *err);
 
 typedef struct {
     const uint8_t *data;
@@ -52,6 +53,12 @@ VD_NODISCARD bool vd_reader_varint(vd_reader *reader, uint64_t *value);
 
 /* Skips `size` bytes, and makes `part` a reader of just those. */
 VD_NODISCARD bool vd_reader_split(vd_reader *reader, size_t size, vd_reader *part);
+
+/* The same for a varint length and that many bytes. */
+VD_NODISCARD bool vd_reader_counted(vd_reader *reader, vd_reader *part);
+
+/* Copies all that is left. */
+void vd_reader_drain(vd_reader reader, void *to);
 
 /* vd_unpack of all that is left. */
 VD_NODISCARD vd_code vd_reader_unpack(vd_reader reader, vd_arena *arena,

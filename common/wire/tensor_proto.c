@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/handle.h"
+#include "common/hash.h"
 #include "common/wire/unpack.h"
 #include "common/wire/varint.h"
 
@@ -31,34 +33,46 @@ Tensorflow__TensorShapeProto *vd_shape_to_proto(vd_arena *arena, const vd_shape 
     return proto;
 }
 
-/* Every element's length, then every element's bytes. */
-static bool read_strings(vd_tensor *tensor, const uint8_t *at, const uint8_t *end)
+static void read_handle(vd_tensor *tensor, int64_t i, const Tensorflow__ResourceHandleProto *proto)
 {
-    const uint8_t *bytes = at;
-    uint64_t length;
-    for (int64_t i = 0; i < tensor->count; i++)
-        if (!vd_varint_get(&bytes, end, &length))
-            return false;
-    for (int64_t i = 0; i < tensor->count; i++) {
-        if (!vd_varint_get(&at, end, &length) || length > (size_t)(end - bytes))
-            return false;
-        vd_string_set((vd_string *)tensor->data + i, bytes, length);
-        bytes += length;
-    }
-    return bytes == end;
+    vd_tensor *one = vd_handle_tensor(VD_RESOURCE, proto->device, proto->container, proto->name,
+                                      proto->maybe_type_name, NULL);
+    vd_elements_copy(VD_RESOURCE, (void **)tensor->data + i, one->data, 1);
+    vd_unref(one);
 }
 
-static bool read_content(vd_tensor *tensor, ProtobufCBinaryData content)
+static bool read_element(vd_tensor *tensor, int64_t i, vd_reader bytes)
 {
-    if (tensor->dtype == VD_STRING)
-        return read_strings(tensor, content.data, content.data + content.len);
-    if (content.len != vd_tensor_bytes(tensor))
-        return false;
-    memcpy(tensor->data, content.data, content.len);
-    if (tensor->dtype == VD_BOOL)
-        for (size_t i = 0; i < content.len; i++)
-            ((uint8_t *)tensor->data)[i] = content.data[i] != 0;
-    return true;
+    if (tensor->dtype == VD_STRING) {
+        vd_string *string = (vd_string *)tensor->data + i;
+        vd_string_set(string, NULL, bytes.left);
+        vd_reader_drain(bytes, string->data);
+        return true;
+    }
+    vd_arena *arena = vd_arena_new();
+    Tensorflow__ResourceHandleProto *proto;
+    vd_error ignored;
+    bool valid = vd_reader_unpack(bytes, arena, &tensorflow__resource_handle_proto__descriptor,
+                                  &proto, &ignored) == VD_OK;
+    if (valid)
+        read_handle(tensor, i, proto);
+    vd_unref(arena);
+    return valid;
+}
+
+/* Strings and handles: every element's length, then every element's bytes. */
+static bool read_elements(vd_tensor *tensor, vd_reader lengths)
+{
+    vd_reader bytes = lengths, element;
+    uint64_t length;
+    for (int64_t i = 0; i < tensor->count; i++)
+        if (!vd_reader_varint(&bytes, &length))
+            return false;
+    for (int64_t i = 0; i < tensor->count; i++)
+        if (!vd_reader_varint(&lengths, &length) || !vd_reader_split(&bytes, length, &element) ||
+            !read_element(tensor, i, element))
+            return false;
+    return bytes.left == 0;
 }
 
 /* A short list repeats its last value, and an empty one gives zeros. */
@@ -94,6 +108,11 @@ static void read_list(vd_tensor *tensor, const Tensorflow__TensorProto *proto)
     case VD_F16:
     case VD_BF16:
         READ(uint16_t, half_val);
+    case VD_RESOURCE:
+        given = VD_MIN((int64_t)proto->n_resource_handle_val, tensor->count);
+        for (int64_t i = 0; i < given; i++)
+            read_handle(tensor, i, proto->resource_handle_val[i]);
+        break;
     default:
         given = VD_MIN((int64_t)proto->n_string_val, tensor->count);
         for (int64_t i = 0; i < given; i++)
@@ -111,10 +130,56 @@ static void read_list(vd_tensor *tensor, const Tensorflow__TensorProto *proto)
 
 static vd_code check_sendable(vd_dtype dtype, vd_error *err)
 {
-    if (vd_dtype_is_plain(dtype) || dtype == VD_STRING)
+    if (dtype != VD_VARIANT && dtype != VD_REF)
         return VD_OK;
     return vd_fail(err, VD_INVALID_ARGUMENT, "A %s tensor cannot leave its task",
                    vd_dtype_name(dtype));
+}
+
+static vd_code bad_content(vd_dtype dtype, const vd_shape *shape, uint64_t size, vd_error *err)
+{
+    return vd_fail(err, VD_INVALID_ARGUMENT, "%llu bytes are not a %s tensor of shape %s",
+                   (unsigned long long)size, vd_dtype_name(dtype), VD_SHAPE_TEXT(shape));
+}
+
+vd_code vd_check_content(vd_dtype dtype, const vd_shape *shape, uint64_t size, vd_error *err)
+{
+    VD_TRY(check_sendable(dtype, err));
+    if (vd_dtype_size(dtype) == 0)
+        return vd_fail(err, VD_INVALID_ARGUMENT, "varden has no tensors of type %s (%d)",
+                       vd_dtype_name(dtype), (int)dtype);
+    int64_t count;
+    VD_TRY(vd_shape_count(shape, &count, err));
+    if (vd_dtype_is_plain(dtype) ? size != (uint64_t)count * vd_dtype_size(dtype)
+                                 : size < (uint64_t)count)
+        return bad_content(dtype, shape, size, err);
+    return VD_OK;
+}
+
+void vd_normalize_bools(vd_tensor *tensor)
+{
+    if (tensor->dtype != VD_BOOL)
+        return;
+    uint8_t *bytes = tensor->data;
+    for (int64_t i = 0, count = tensor->count; i < count; i++)
+        bytes[i] = bytes[i] != 0;
+}
+
+vd_code vd_tensor_from_content(vd_buffers *buffers, vd_dtype dtype, const vd_shape *shape,
+                               vd_reader content, vd_tensor **out, vd_error *err)
+{
+    VD_TRY(vd_check_content(dtype, shape, content.left, err));
+    vd_tensor *tensor;
+    VD_TRY(vd_tensor_new(buffers, dtype, shape, &tensor, err));
+    if (vd_dtype_is_plain(dtype)) {
+        vd_reader_drain(content, tensor->data);
+        vd_normalize_bools(tensor);
+    } else if (!read_elements(tensor, content)) {
+        vd_unref(tensor);
+        return bad_content(dtype, shape, content.left, err);
+    }
+    *out = tensor;
+    return VD_OK;
 }
 
 vd_code vd_tensor_from_proto(vd_buffers *buffers, const Tensorflow__TensorProto *proto,
@@ -122,50 +187,72 @@ vd_code vd_tensor_from_proto(vd_buffers *buffers, const Tensorflow__TensorProto 
 {
     if (!proto)
         return vd_fail(err, VD_INVALID_ARGUMENT, "The tensor is missing");
-    VD_TRY(check_sendable((vd_dtype)proto->dtype, err));
+    vd_dtype dtype = (vd_dtype)proto->dtype;
     vd_shape shape;
     VD_TRY(vd_shape_from_proto(proto->tensor_shape, &shape, err));
-    vd_tensor *tensor;
-    VD_TRY(vd_tensor_new(buffers, (vd_dtype)proto->dtype, &shape, &tensor, err));
-    if (proto->tensor_content.len == 0) {
-        read_list(tensor, proto);
-    } else if (!read_content(tensor, proto->tensor_content)) {
-        vd_unref(tensor);
-        return vd_fail(err, VD_INVALID_ARGUMENT, "%zu bytes are not a %s tensor of shape %s",
-                       proto->tensor_content.len, vd_dtype_name((vd_dtype)proto->dtype),
-                       VD_SHAPE_TEXT(&shape));
-    }
-    *out = tensor;
+    vd_piece content = {proto->tensor_content.data, proto->tensor_content.len, NULL};
+    if (content.size)
+        return vd_tensor_from_content(buffers, dtype, &shape, vd_reader_of(&content, 1), out, err);
+    VD_TRY(check_sendable(dtype, err));
+    VD_TRY(vd_tensor_new(buffers, dtype, &shape, out, err));
+    read_list(*out, proto);
     return VD_OK;
 }
 
-static ProtobufCBinaryData write_strings(vd_arena *arena, const vd_tensor *tensor)
+/* Returns the element's length, and writes its bytes unless `to` is NULL. */
+static size_t write_element(const vd_tensor *tensor, int64_t i, uint8_t *to)
 {
-    const vd_string *strings = tensor->data;
-    size_t room = 0, size = 0;
+    if (tensor->dtype == VD_STRING) {
+        const vd_string *string = (const vd_string *)tensor->data + i;
+        if (to)
+            memcpy(to, vd_string_text(string), string->size);
+        return string->size;
+    }
+    const vd_handle *handle = ((vd_handle *const *)tensor->data)[i];
+    if (!handle)
+        return 0;
+    Tensorflow__ResourceHandleProto proto = TENSORFLOW__RESOURCE_HANDLE_PROTO__INIT;
+    proto.device = handle->device;
+    proto.container = handle->container;
+    proto.name = handle->name;
+    proto.maybe_type_name = handle->type;
+    proto.hash_code = vd_tf_hash(handle->type, strlen(handle->type));
+    return to ? protobuf_c_message_pack(&proto.base, to)
+              : protobuf_c_message_get_packed_size(&proto.base);
+}
+
+vd_code vd_tensor_to_content(vd_tensor *tensor, vd_tensor **out, vd_error *err)
+{
+    VD_TRY(check_sendable(tensor->dtype, err));
+    if (vd_dtype_is_plain(tensor->dtype)) {
+        *out = vd_ref(tensor);
+        return VD_OK;
+    }
+    size_t size = 0;
+    for (int64_t i = 0; i < tensor->count; i++) {
+        size_t length = write_element(tensor, i, NULL);
+        size += vd_varint_size(length) + length;
+    }
+    VD_TRY(vd_tensor_new(NULL, VD_U8, VD_SHAPE((int64_t)size), out, err));
+    uint8_t *at = (*out)->data;
     for (int64_t i = 0; i < tensor->count; i++)
-        room += VD_MAX_VARINT + strings[i].size;
-    uint8_t *bytes = vd_arena_alloc(arena, room, 1);
+        at += vd_varint_put(at, write_element(tensor, i, NULL));
     for (int64_t i = 0; i < tensor->count; i++)
-        size += vd_varint_put(bytes + size, strings[i].size);
-    for (int64_t i = 0; i < tensor->count; size += strings[i++].size)
-        memcpy(bytes + size, vd_string_text(&strings[i]), strings[i].size);
-    return (ProtobufCBinaryData){size, bytes};
+        at += write_element(tensor, i, at);
+    return VD_OK;
 }
 
 vd_code vd_tensor_to_proto(vd_arena *arena, vd_tensor *tensor, Tensorflow__TensorProto **out,
                            vd_error *err)
 {
-    VD_TRY(check_sendable(tensor->dtype, err));
+    vd_tensor *content;
+    VD_TRY(vd_tensor_to_content(tensor, &content, err));
     Tensorflow__TensorProto *proto = vd_message_new(arena, &tensorflow__tensor_proto__descriptor);
     proto->dtype = (Tensorflow__DataType)tensor->dtype;
     proto->tensor_shape = vd_shape_to_proto(arena, &tensor->shape);
-    if (tensor->dtype == VD_STRING) {
-        proto->tensor_content = write_strings(arena, tensor);
-    } else {
-        vd_arena_keep(arena, tensor);
-        proto->tensor_content = (ProtobufCBinaryData){vd_tensor_bytes(tensor), tensor->data};
-    }
+    proto->tensor_content = (ProtobufCBinaryData){vd_tensor_bytes(content), content->data};
+    vd_arena_keep(arena, content);
+    vd_unref(content);
     *out = proto;
     return VD_OK;
 }

@@ -8,6 +8,11 @@
 
 enum { VD_MAX_VARINT = 10 };
 
+static inline size_t vd_varint_size(uint64_t value)
+{
+    return (size_t)(70 - __builtin_clzll(value | 1)) / 7;
+}
+
 /* Returns the bytes written. */
 static inline size_t vd_varint_put(uint8_t *to, uint64_t value)
 {

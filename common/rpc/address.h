@@ -1,0 +1,17 @@
+/* Turns "host:port" into what gRPC listens on or dials. */
+#ifndef VD_COMMON_RPC_ADDRESS_H
+#define VD_COMMON_RPC_ADDRESS_H
+
+#include "common/error.h"
+
+enum { VD_NUMERIC_ADDRESS_SIZE = 96 };
+
+/* Picks one address of the host, IPv4 if it has any, and tries binding it: gRPC would log a
+ * failure at length and not tell its caller the reason. */
+VD_NODISCARD vd_code vd_listening_address(const char *address,
+                                          char numeric[VD_NUMERIC_ADDRESS_SIZE], vd_error *err);
+
+/* A gRPC target, to be freed, that avoids the DNS resolver where it can. NULL if malformed. */
+char *vd_dialling_target(const char *address);
+
+#endif

@@ -1,0 +1,121 @@
+/* A unary call that we make: one batch, and one event. */
+#include "common/rpc/runtime.h"
+
+struct vd_outgoing {
+    vd_object base;
+    vd_rpc *rpc;
+    vd_dialled dialled;
+    vd_received response;
+    vd_event ended;
+    vd_response_fn *done;
+    void *context;
+};
+
+static void destroy(vd_object *object)
+{
+    vd_outgoing *call = (vd_outgoing *)object;
+    vd_dialled_end(call->rpc, &call->dialled);
+    vd_unref(call->rpc);
+    free(call);
+}
+
+static const vd_class outgoing_class = {"outgoing call", destroy};
+
+static void ended(void *owner, bool ok)
+{
+    (void)ok; /* True of failed calls too. */
+    vd_outgoing *call = owner;
+    vd_error status;
+    vd_dialled_status(&call->dialled, &status);
+    if (status.code == VD_OK && !call->response.buffer)
+        vd_error_set(&status, VD_INTERNAL, "The peer's answer has no message");
+    call->done(call->context, &status, vd_received_open(&call->response));
+    vd_received_release(&call->response);
+}
+
+vd_code vd_channel_start(vd_channel *channel, const char *path, vd_rope *request,
+                         const vd_call_options *options, vd_response_fn *done, void *context,
+                         vd_outgoing **call, vd_error *err)
+{
+    vd_rpc *rpc = vd_channel_rpc(channel);
+    vd_code rc = vd_check_message_size(request->size, err);
+    if (rc == VD_OK && !vd_rpc_enter(rpc))
+        rc = vd_fail(err, VD_UNAVAILABLE, "This task is stopping");
+    if (rc != VD_OK) {
+        vd_rope_clear(request);
+        return rc;
+    }
+    vd_outgoing *made = VD_NEW(vd_outgoing);
+    vd_object_init(&made->base, &outgoing_class);
+    made->rpc = vd_ref(rpc);
+    made->ended = (vd_event){ended, made};
+    made->done = done;
+    made->context = context;
+    grpc_byte_buffer *buffer = vd_rope_to_grpc(request);
+    grpc_op ops[3 + VD_DIAL_OPS] = {
+        {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = buffer},
+        {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+        {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &made->response.buffer},
+    };
+    vd_dial(channel, path, options, &made->dialled, ops + 3);
+    if (call)
+        *call = vd_ref(made);
+    vd_rpc_submit(rpc, made->dialled.call, ops, VD_COUNT(ops), &made->ended);
+    grpc_byte_buffer_destroy(buffer);
+    vd_rpc_leave(rpc);
+    vd_unref(made);
+    return VD_OK;
+}
+
+void vd_outgoing_cancel(vd_outgoing *call)
+{
+    if (call)
+        grpc_call_cancel(call->dialled.call, NULL);
+}
+
+typedef struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t finished;
+    bool done;
+    vd_code rc;
+    vd_arena *arena;
+    const ProtobufCMessageDescriptor *type;
+    void *response;
+    vd_error *err;
+} waiter;
+
+static void wake(void *context, const vd_error *status, vd_reader response)
+{
+    waiter *w = context;
+    if (status->code == VD_OK)
+        w->rc = vd_reader_unpack(response, w->arena, w->type, w->response, w->err);
+    else
+        w->rc = vd_fail(w->err, status->code, "%s", status->message);
+    pthread_mutex_lock(&w->mutex);
+    w->done = true;
+    pthread_cond_signal(&w->finished);
+    pthread_mutex_unlock(&w->mutex);
+}
+
+vd_code vd_channel_call(vd_channel *channel, const char *path, const void *request,
+                        const vd_call_options *options, vd_arena *arena,
+                        const ProtobufCMessageDescriptor *response_type, void *response,
+                        vd_error *err)
+{
+    waiter w = {.mutex = PTHREAD_MUTEX_INITIALIZER,
+                .finished = PTHREAD_COND_INITIALIZER,
+                .arena = arena,
+                .type = response_type,
+                .response = response,
+                .err = err};
+    vd_rope rope = {0};
+    vd_rope_append_message(&rope, request);
+    VD_TRY(vd_channel_start(channel, path, &rope, options, wake, &w, NULL, err));
+    pthread_mutex_lock(&w.mutex);
+    while (!w.done)
+        pthread_cond_wait(&w.finished, &w.mutex);
+    pthread_mutex_unlock(&w.mutex);
+    pthread_cond_destroy(&w.finished);
+    pthread_mutex_destroy(&w.mutex);
+    return w.rc;
+}

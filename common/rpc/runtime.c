@@ -1,0 +1,130 @@
+#include "common/rpc/runtime.h"
+
+#include <assert.h>
+#include <signal.h>
+
+#include "common/cpu.h"
+
+bool vd_rpc_enter(vd_rpc *rpc)
+{
+    atomic_fetch_add(&rpc->inside, 1);
+    if (!atomic_load(&rpc->stopping))
+        return true;
+    vd_rpc_leave(rpc);
+    return false;
+}
+
+void vd_rpc_leave(vd_rpc *rpc)
+{
+    if (atomic_fetch_sub(&rpc->inside, 1) == 1 && atomic_load(&rpc->stopping)) {
+        pthread_mutex_lock(&rpc->mutex);
+        pthread_cond_broadcast(&rpc->emptied);
+        pthread_mutex_unlock(&rpc->mutex);
+    }
+}
+
+void *vd_rpc_expect(vd_rpc *rpc, vd_event *event)
+{
+    vd_ref(event->owner);
+    atomic_fetch_add(&rpc->inside, 1);
+    return event;
+}
+
+void vd_rpc_submit(vd_rpc *rpc, grpc_call *call, const grpc_op *ops, size_t count, vd_event *event)
+{
+    grpc_call_error refusal =
+        grpc_call_start_batch(call, ops, count, vd_rpc_expect(rpc, event), NULL);
+    assert(refusal == GRPC_CALL_OK);
+    (void)refusal;
+}
+
+static void *drain(void *argument)
+{
+    vd_rpc *rpc = argument;
+    vd_flush_denormals(); /* Callbacks may run cheap kernels. */
+    for (;;) {
+        grpc_event next =
+            grpc_completion_queue_next(rpc->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+        if (next.type == GRPC_QUEUE_SHUTDOWN)
+            return NULL;
+        /* The gate's counter orders this after the thread that started the batch. gRPC does too,
+         * but in a way that ThreadSanitizer cannot see. */
+        atomic_load(&rpc->inside);
+        vd_event event = *(vd_event *)next.tag;
+        if (event.run)
+            event.run(event.owner, next.success);
+        vd_unref(event.owner);
+        vd_rpc_leave(rpc);
+    }
+}
+
+static void destroy(vd_object *object)
+{
+    vd_rpc *rpc = (vd_rpc *)object;
+    grpc_completion_queue_destroy(rpc->queue);
+    pthread_mutex_destroy(&rpc->mutex);
+    pthread_mutex_destroy(&rpc->stop_mutex);
+    pthread_cond_destroy(&rpc->emptied);
+    free(rpc);
+    grpc_shutdown();
+}
+
+static const vd_class rpc_class = {"rpc", destroy};
+
+vd_rpc *vd_rpc_new(void)
+{
+    vd_rpc *rpc = VD_NEW(vd_rpc);
+    vd_object_init(&rpc->base, &rpc_class);
+    pthread_mutex_init(&rpc->mutex, NULL);
+    pthread_mutex_init(&rpc->stop_mutex, NULL);
+    pthread_cond_init(&rpc->emptied, NULL);
+    rpc->dialled.previous = rpc->dialled.next = &rpc->dialled;
+
+    /* Signals are for the program's own threads, not for ours or gRPC's. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    grpc_init();
+    rpc->queue = grpc_completion_queue_create_for_next(NULL);
+    if (pthread_create(&rpc->thread, NULL, drain, rpc) != 0)
+        vd_out_of_memory();
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_setname_np(rpc->thread, "varden-io");
+    return rpc;
+}
+
+static void stop(vd_rpc *rpc)
+{
+    atomic_fetch_add(&rpc->inside, 1);
+    atomic_store(&rpc->stopping, true);
+    if (rpc->listener)
+        vd_listener_shut_down(rpc->listener);
+    vd_rpc_leave(rpc);
+
+    pthread_mutex_lock(&rpc->mutex);
+    for (vd_dialled *d = rpc->dialled.next; d != &rpc->dialled; d = d->next)
+        grpc_call_cancel(d->call, NULL);
+    while (atomic_load(&rpc->inside) > 0)
+        pthread_cond_wait(&rpc->emptied, &rpc->mutex);
+    pthread_mutex_unlock(&rpc->mutex);
+
+    vd_unref(rpc->listener);
+    grpc_completion_queue_shutdown(rpc->queue);
+    pthread_join(rpc->thread, NULL);
+}
+
+void vd_rpc_stop(vd_rpc *rpc)
+{
+    pthread_mutex_lock(&rpc->stop_mutex);
+    if (!rpc->stopped)
+        stop(rpc);
+    rpc->stopped = true;
+    pthread_mutex_unlock(&rpc->stop_mutex);
+}
+
+void vd_rpc_free(vd_rpc *rpc)
+{
+    if (rpc)
+        vd_rpc_stop(rpc);
+    vd_unref(rpc);
+}

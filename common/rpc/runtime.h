@@ -1,0 +1,102 @@
+/* What the files of this folder share. Nothing outside it includes this.
+ *
+ * gRPC aborts if work is started on a queue that has been shut down. So work starts only inside a
+ * gate, which vd_rpc_stop closes and then waits to be empty. A batch stays inside until its event
+ * has run, so an event may always start another. */
+#ifndef VD_COMMON_RPC_RUNTIME_H
+#define VD_COMMON_RPC_RUNTIME_H
+
+#include <grpc/grpc.h>
+#include <grpc/grpc_security.h>
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#endif
+
+#include "common/rpc/rpc.h"
+
+/* A gRPC call that we make, listed so that vd_rpc_stop can cancel it. */
+typedef struct vd_dialled {
+    struct vd_dialled *previous, *next;
+    grpc_call *call;
+    void *connection; /* A reference. */
+    grpc_metadata_array headers, trailers;
+    grpc_status_code code;
+    grpc_slice details;
+} vd_dialled;
+
+/* Calls, channels and streams hold a reference, so that they can outlive vd_rpc_free. */
+struct vd_rpc {
+    vd_object base;
+    grpc_completion_queue *queue;
+    pthread_t thread;
+    atomic_bool stopping;
+    atomic_long inside;
+    pthread_mutex_t mutex; /* For `emptied` and `dialled`. */
+    pthread_cond_t emptied;
+    vd_dialled dialled;         /* The head of a ring. */
+    pthread_mutex_t stop_mutex; /* For the rest. */
+    struct vd_listener *listener;
+    bool stopped;
+};
+
+/* A tag of the completion queue. `owner` is a vd_object, and `run` may be NULL. */
+typedef struct {
+    void (*run)(void *owner, bool ok);
+    void *owner;
+} vd_event;
+
+/* runtime.c */
+
+VD_NODISCARD bool vd_rpc_enter(vd_rpc *rpc);
+void vd_rpc_leave(vd_rpc *rpc);
+
+/* From inside the gate. The first returns the tag to give to gRPC, the second starts a batch.
+ * The owner is held until the event has run. */
+void *vd_rpc_expect(vd_rpc *rpc, vd_event *event);
+void vd_rpc_submit(vd_rpc *rpc, grpc_call *call, const grpc_op *ops, size_t count, vd_event *event);
+
+/* translate.c */
+
+/* The settings of every server and channel. */
+grpc_channel_args vd_grpc_settings(void);
+
+gpr_timespec vd_time_to_grpc(vd_time deadline);
+vd_time vd_time_from_grpc(gpr_timespec deadline);
+
+/* Takes the rope. */
+grpc_byte_buffer *vd_rope_to_grpc(vd_rope *rope);
+
+/* A received message. It starts zeroed, and can be used again after vd_received_release. */
+typedef struct {
+    grpc_byte_buffer *buffer;
+    VD_VEC(vd_piece) pieces;
+} vd_received;
+
+/* Once per message. An absent one reads as empty. */
+vd_reader vd_received_open(vd_received *received);
+void vd_received_release(vd_received *received);
+
+/* channel.c */
+
+vd_rpc *vd_channel_rpc(const vd_channel *channel);
+
+/* From inside the gate. Makes `dialled->call`, and fills VD_DIAL_OPS ops that begin the call and
+ * complete when it is over. */
+enum { VD_DIAL_OPS = 3 };
+void vd_dial(vd_channel *channel, const char *path, const vd_call_options *options,
+             vd_dialled *dialled, grpc_op *ops);
+void vd_dialled_status(const vd_dialled *dialled, vd_error *status);
+void vd_dialled_end(vd_rpc *rpc, vd_dialled *dialled);
+
+/* listener.c */
+
+/* From inside the gate. */
+void vd_listener_shut_down(struct vd_listener *listener);
+
+/* request.c and stream.c: these take `call` and `body`. */
+
+vd_request *vd_request_accept(vd_rpc *rpc, grpc_call *call, grpc_byte_buffer *body,
+                              vd_time deadline);
+vd_stream *vd_stream_accept(vd_rpc *rpc, grpc_call *call);
+
+#endif

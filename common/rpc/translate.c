@@ -1,0 +1,87 @@
+/* Our settings, times and messages in gRPC's terms. */
+#include <grpc/byte_buffer.h>
+
+#include "common/rpc/runtime.h"
+
+grpc_channel_args vd_grpc_settings(void)
+{
+#define SET(name, number)                                                                          \
+    {                                                                                              \
+        .type = GRPC_ARG_INTEGER, .key = name, .value.integer = (number)                           \
+    }
+    static const grpc_arg settings[] = {
+        /* Only the filters that we need. */
+        SET(GRPC_ARG_MINIMAL_STACK, 1),
+        SET(GRPC_ARG_ENABLE_DEADLINE_CHECKS, 1),
+        SET(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 1),
+        SET(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, INT32_MAX),
+        SET(GRPC_ARG_ENABLE_RETRIES, 0),
+        SET(GRPC_ARG_ENABLE_CHANNELZ, 0),
+        /* Bulk transfer. */
+        SET(GRPC_ARG_HTTP2_BDP_PROBE, 0),
+        SET(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20),
+        SET(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20),
+        SET(GRPC_ARG_TCP_READ_CHUNK_SIZE, 256 << 10),
+        SET(GRPC_ARG_TCP_MIN_READ_CHUNK_SIZE, 64 << 10),
+        SET(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, 4 << 20),
+        /* Two servers on one port would split a task's state between them. */
+        SET(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        /* Tasks start in any order. gRPC raises a shorter backoff to 100 ms. */
+        SET(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100),
+        SET(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 250),
+        SET(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000),
+        SET(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
+        SET(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1),
+        SET(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
+    };
+#undef SET
+    return (grpc_channel_args){VD_COUNT(settings), (grpc_arg *)settings};
+}
+
+gpr_timespec vd_time_to_grpc(vd_time deadline)
+{
+    if (deadline == 0 || deadline == VD_NEVER)
+        return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    return gpr_time_from_nanos(deadline - vd_now(), GPR_TIMESPAN);
+}
+
+vd_time vd_time_from_grpc(gpr_timespec deadline)
+{
+    gpr_timespec left = gpr_convert_clock_type(deadline, GPR_TIMESPAN);
+    if (left.tv_sec > VD_NEVER / 2 / VD_SECOND)
+        return VD_NEVER;
+    return vd_now() + (left.tv_sec < 0 ? 0 : left.tv_sec * VD_SECOND + left.tv_nsec);
+}
+
+grpc_byte_buffer *vd_rope_to_grpc(vd_rope *rope)
+{
+    grpc_byte_buffer *buffer = grpc_raw_byte_buffer_create(NULL, 0);
+    for (size_t i = 0; i < rope->pieces.count; i++) {
+        const vd_piece *piece = &rope->pieces.items[i];
+        grpc_slice_buffer_add(&buffer->data.raw.slice_buffer,
+                              grpc_slice_new_with_user_data((void *)piece->data, piece->size,
+                                                            vd_unref, piece->owner));
+    }
+    rope->pieces.count = 0; /* The slices have the references now. */
+    vd_rope_clear(rope);
+    return buffer;
+}
+
+vd_reader vd_received_open(vd_received *received)
+{
+    if (!received->buffer)
+        return (vd_reader){0};
+    const grpc_slice_buffer *slices = &received->buffer->data.raw.slice_buffer;
+    for (size_t i = 0; i < slices->count; i++)
+        VD_PUSH(&received->pieces, (vd_piece){GRPC_SLICE_START_PTR(slices->slices[i]),
+                                              GRPC_SLICE_LENGTH(slices->slices[i]), NULL});
+    return vd_reader_of(received->pieces.items, received->pieces.count);
+}
+
+void vd_received_release(vd_received *received)
+{
+    if (received->buffer)
+        grpc_byte_buffer_destroy(received->buffer);
+    free(received->pieces.items);
+    *received = (vd_received){0};
+}

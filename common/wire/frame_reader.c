@@ -1,0 +1,183 @@
+#include "common/wire/frame_coding.h"
+#include "common/wire/tensor_proto.h"
+
+/* A tensor that comes in chunks. Plain elements go straight to their place: `content` is then the
+ * tensor itself. */
+typedef struct {
+    vd_frame_key key;
+    vd_dtype dtype;
+    vd_shape shape;
+    vd_tensor *content;
+    size_t filled;
+} arrival;
+
+static vd_code malformed(const char *what, vd_error *err)
+{
+    return vd_fail(err, VD_INVALID_ARGUMENT, "A malformed %s was received", what);
+}
+
+static bool read_text(vd_reader *reader, char text[VD_MESSAGE_SIZE])
+{
+    vd_reader bytes;
+    if (!vd_reader_counted(reader, &bytes) || bytes.left >= VD_MESSAGE_SIZE)
+        return false;
+    vd_reader_drain(bytes, text);
+    text[bytes.left] = '\0';
+    return true;
+}
+
+vd_code vd_hello_read(vd_reader message, vd_arena *arena, vd_hello *hello, vd_error *err)
+{
+    uint64_t version;
+    if (!vd_reader_varint(&message, &version))
+        return malformed("hello", err);
+    if (version != VD_LINK_VERSION)
+        return vd_fail(err, VD_FAILED_PRECONDITION,
+                       "One task speaks version %llu of varden's link protocol and the other "
+                       "version %d. Run the same release on every task",
+                       (unsigned long long)version, VD_LINK_VERSION);
+    if (!vd_reader_varint(&message, &hello->link_id) ||
+        !vd_reader_varint(&message, &hello->from.incarnation) ||
+        !vd_reader_varint(&message, &hello->from.seed))
+        return malformed("hello", err);
+    const char **texts[] = {&hello->from.address, &hello->from.task, &hello->dialled};
+    for (size_t i = 0; i < VD_COUNT(texts); i++) {
+        char text[VD_MESSAGE_SIZE];
+        if (!read_text(&message, text))
+            return malformed("hello", err);
+        *texts[i] = vd_arena_strdup(arena, text);
+    }
+    return message.left ? malformed("hello", err) : VD_OK;
+}
+
+static bool read_shape(vd_reader *message, vd_shape *shape)
+{
+    uint64_t rank;
+    if (!vd_reader_varint(message, &rank) || rank > VD_MAX_RANK)
+        return false;
+    shape->rank = (int)rank;
+    for (int i = 0; i < shape->rank; i++)
+        if (!vd_reader_varint(message, (uint64_t *)&shape->dims[i]))
+            return false;
+    return true;
+}
+
+static void free_arrival(void *value)
+{
+    arrival *a = value;
+    vd_unref(a->content);
+    free(a);
+}
+
+/* Sets `frame->tensor` to a new reference, or else `*pending` if chunks will follow. */
+static vd_code read_tensor(vd_frame_reader *reader, vd_reader *message, vd_frame *frame,
+                           bool *pending, vd_error *err)
+{
+    uint64_t dtype, size;
+    vd_shape shape;
+    vd_reader run;
+    if (!vd_reader_varint(message, &frame->key.edge) ||
+        !vd_reader_varint(message, &frame->key.frame) ||
+        !vd_reader_varint(message, &frame->key.iteration) || !vd_reader_varint(message, &dtype) ||
+        dtype >= VD_DTYPE_LIMIT)
+        return malformed("tensor frame", err);
+    if (dtype == VD_NO_TYPE)
+        return VD_OK;
+    if (!read_shape(message, &shape) || !vd_reader_varint(message, &size) ||
+        !vd_reader_counted(message, &run) || run.left > size)
+        return malformed("tensor frame", err);
+    if (run.left == size)
+        return vd_tensor_from_content(reader->buffers, dtype, &shape, run, &frame->tensor, err);
+
+    VD_TRY(vd_check_content(dtype, &shape, size, err));
+    vd_tensor *content;
+    if (vd_dtype_is_plain(dtype))
+        VD_TRY(vd_tensor_new(reader->buffers, dtype, &shape, &content, err));
+    else
+        VD_TRY(vd_tensor_new(NULL, VD_U8, VD_SHAPE((int64_t)size), &content, err));
+    vd_reader_drain(run, content->data);
+    arrival *a = VD_NEW(arrival);
+    *a = (arrival){frame->key, dtype, shape, content, run.left};
+    vd_map_put(&reader->arriving, &frame->step, sizeof frame->step, a);
+    *pending = true;
+    return VD_OK;
+}
+
+static vd_code read_chunk(vd_frame_reader *reader, vd_reader *message, arrival *a, vd_frame *frame,
+                          bool *pending, vd_error *err)
+{
+    vd_reader run;
+    size_t size = vd_tensor_bytes(a->content);
+    if (!vd_reader_counted(message, &run) || run.left > size - a->filled)
+        return malformed("chunk", err);
+    vd_reader_drain(run, (uint8_t *)a->content->data + a->filled);
+    a->filled += run.left;
+    *pending = a->filled < size;
+    if (*pending)
+        return VD_OK;
+    frame->type = VD_FRAME_TENSOR;
+    frame->key = a->key;
+    if (vd_dtype_is_plain(a->dtype)) {
+        vd_normalize_bools(a->content);
+        frame->tensor = vd_ref(a->content);
+    } else {
+        vd_piece whole = {a->content->data, size, NULL};
+        VD_TRY(vd_tensor_from_content(reader->buffers, a->dtype, &a->shape, vd_reader_of(&whole, 1),
+                                      &frame->tensor, err));
+    }
+    free_arrival(vd_map_remove(&reader->arriving, &frame->step, sizeof frame->step));
+    return VD_OK;
+}
+
+static vd_code read_frame(vd_frame_reader *reader, vd_reader *message, vd_frame *frame,
+                          char text[VD_MESSAGE_SIZE], bool *pending, vd_error *err)
+{
+    uint64_t type, code;
+    if (!vd_reader_varint(message, &type) || !vd_reader_varint(message, &frame->step))
+        return malformed("frame", err);
+    arrival *a = vd_map_get(&reader->arriving, &frame->step, sizeof frame->step);
+    if (a)
+        return type == VD_FRAME_CHUNK ? read_chunk(reader, message, a, frame, pending, err)
+                                      : malformed("series of chunks", err);
+    frame->type = (vd_frame_type)type;
+    switch (type) {
+    case VD_FRAME_RUN:
+        if (!vd_reader_varint(message, &frame->graph) || !vd_reader_varint(message, &frame->flags))
+            return malformed("run frame", err);
+        return VD_OK;
+    case VD_FRAME_TENSOR:
+        return read_tensor(reader, message, frame, pending, err);
+    case VD_FRAME_DONE:
+    case VD_FRAME_ABORT:
+        if (!vd_reader_varint(message, &code) || !read_text(message, text))
+            return malformed("status frame", err);
+        frame->code = vd_code_from_wire((long long)code);
+        frame->message = text;
+        return VD_OK;
+    case VD_FRAME_CLEANUP:
+        return VD_OK;
+    default:
+        return malformed("frame type", err);
+    }
+}
+
+vd_code vd_frame_reader_feed(vd_frame_reader *reader, vd_reader message,
+                             void (*deliver)(void *context, const vd_frame *frame), void *context,
+                             vd_error *err)
+{
+    while (message.left) {
+        vd_frame frame = {0};
+        char text[VD_MESSAGE_SIZE];
+        bool pending = false;
+        VD_TRY(read_frame(reader, &message, &frame, text, &pending, err));
+        if (!pending)
+            deliver(context, &frame);
+        vd_unref(frame.tensor);
+    }
+    return VD_OK;
+}
+
+void vd_frame_reader_clear(vd_frame_reader *reader)
+{
+    vd_map_clear(&reader->arriving, free_arrival);
+}

@@ -1,4 +1,4 @@
-/* Ops that find where the largest or smallest elements are. Among equals, the first wins. */
+/* Ops that find where elements stand in order. Among equals, the first wins. */
 #include <inttypes.h>
 
 #include "worker/ops/loops.h"
@@ -234,6 +234,37 @@ static vd_code in_top_k(vd_call *c)
     return VD_OK;
 }
 
+static vd_code prepare_bucketize(vd_kernel *kernel, vd_error *err)
+{
+    const vd_attr *boundaries = &kernel->attr[0];
+    for (size_t i = 1; i < boundaries->count; i++)
+        if (boundaries->items[i].f < boundaries->items[i - 1].f)
+            return vd_fail(err, VD_INVALID_ARGUMENT, "Expected sorted boundaries");
+    return VD_OK;
+}
+
+static vd_code bucketize(vd_call *c)
+{
+    const vd_attr *boundaries = &c->attr[0];
+    vd_tensor *input = c->in[0];
+    /* An integer meets a boundary as a float. */
+    VD_TRY(vd_converted(c, input, input->dtype == VD_F64 ? VD_F64 : VD_F32, &input));
+    VD_TRY(vd_converted(c, input, VD_F64, &input));
+    VD_TRY(vd_output_new(c, 0, &input->shape));
+    for (int64_t i = 0; i < input->count; i++) {
+        size_t low = 0, high = boundaries->count;
+        while (low < high) {
+            size_t middle = low + (high - low) / 2;
+            if (((double *)input->data)[i] < boundaries->items[middle].f)
+                high = middle;
+            else
+                low = middle + 1;
+        }
+        ((int32_t *)c->out[0]->data)[i] = (int32_t)low;
+    }
+    return VD_OK;
+}
+
 #define ARG_PORTS "input: T, dimension: Tidx -> output: output_type"
 #define ARG_ATTRS                                                                                  \
     "T: type(floats|halves|ints|bool), Tidx: type(int16|index) = int32, "                          \
@@ -250,5 +281,7 @@ const vd_op vd_ranking_ops[] = {
      "k: int, T: type(index) = int32", in_top_k},
     {"InTopKV2", "predictions: float, targets: T, k: T -> precision: bool",
      "T: type(index) = int32", in_top_k},
+    {"Bucketize", "input: T -> output: int32", "boundaries: list(float), T: type(floats|index)",
+     bucketize, .prepare = prepare_bucketize},
     {0},
 };

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "common/cpu.h"
+#include "worker/ops/elementwise.h"
 
 enum {
     CACHE_LINE = 64,
@@ -168,45 +168,40 @@ vd_code vd_gather(vd_call *c, const vd_tensor *params, const vd_tensor *indices,
     return VD_OK;
 }
 
-#define COMBINE_ALL(store, result)                                                                 \
-    for (int64_t i = 0; i < count; i++)                                                            \
-        to[i] = store(result);                                                                     \
-    break
-#define DEFINE_COMBINE(name, type, load, store)                                                    \
-    static void name(vd_scatter_mode mode, void *target, const void *updates, int64_t count)       \
-    {                                                                                              \
-        type *restrict to = target;                                                                \
-        const type *restrict from = updates;                                                       \
-        switch (mode) {                                                                            \
-        case VD_SCATTER_ADD:                                                                       \
-            COMBINE_ALL(store, load(to[i]) + load(from[i]));                                       \
-        case VD_SCATTER_SUB:                                                                       \
-            COMBINE_ALL(store, load(to[i]) - load(from[i]));                                       \
-        case VD_SCATTER_MIN:                                                                       \
-            COMBINE_ALL(store, load(from[i]) < load(to[i]) ? load(from[i]) : load(to[i]));         \
-        default:                                                                                   \
-            COMBINE_ALL(store, load(from[i]) > load(to[i]) ? load(from[i]) : load(to[i]));         \
-        }                                                                                          \
+static void differ(void *out, const vd_operand *in, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        ((bool *)out)[i] = ((const bool *)in[0].data)[i] != ((const bool *)in[1].data)[i];
+}
+
+static vd_loop loop_for(vd_scatter_mode mode, vd_dtype dtype)
+{
+    static const vd_loop *const loops[] = {
+        [VD_SCATTER_ADD] = vd_add_loops, [VD_SCATTER_SUB] = vd_sub_loops,
+        [VD_SCATTER_MIN] = vd_min_loops, [VD_SCATTER_MAX] = vd_max_loops,
+        [VD_SCATTER_MUL] = vd_mul_loops, [VD_SCATTER_DIV] = vd_div_loops};
+    if (dtype == VD_BOOL && mode == VD_SCATTER_SUB)
+        return differ;
+    return loops[dtype == VD_BOOL && mode == VD_SCATTER_ADD ? VD_SCATTER_MAX : mode][dtype];
+}
+
+static void combine_row(vd_scatter_mode mode, vd_dtype dtype, void *to, const void *from,
+                        int64_t count)
+{
+    enum { BLOCK = 256 };
+    if (dtype != VD_F16 && dtype != VD_BF16) {
+        vd_combine(loop_for(mode, dtype), to, to, from, count);
+        return;
     }
-
-VD_VECTORIZED
-DEFINE_COMBINE(combine_f32, float, , ) DEFINE_COMBINE(combine_f64, double, , ) DEFINE_COMBINE(
-    combine_f16, uint16_t, vd_f16_to_f32,
-    vd_f32_to_f16) DEFINE_COMBINE(combine_bf16, uint16_t, vd_bf16_to_f32,
-                                  vd_f32_to_bf16) DEFINE_COMBINE(combine_i8, int8_t, , )
-    DEFINE_COMBINE(combine_i16, int16_t, , ) DEFINE_COMBINE(combine_i32, int32_t, , )
-        DEFINE_COMBINE(combine_i64, int64_t, , ) DEFINE_COMBINE(combine_u8, uint8_t, , )
-            DEFINE_COMBINE(combine_u16, uint16_t, , ) DEFINE_COMBINE(combine_u32, uint32_t, , )
-                DEFINE_COMBINE(combine_u64, uint64_t, , ) DEFINE_COMBINE(combine_bool, bool, , )
-
-                    static void (*const combiners[VD_DTYPE_LIMIT])(vd_scatter_mode, void *,
-                                                                   const void *, int64_t) = {
-                        [VD_F32] = combine_f32,   [VD_F64] = combine_f64, [VD_F16] = combine_f16,
-                        [VD_BF16] = combine_bf16, [VD_I8] = combine_i8,   [VD_I16] = combine_i16,
-                        [VD_I32] = combine_i32,   [VD_I64] = combine_i64, [VD_U8] = combine_u8,
-                        [VD_U16] = combine_u16,   [VD_U32] = combine_u32, [VD_U64] = combine_u64,
-                        [VD_BOOL] = combine_bool,
-};
+    float x[BLOCK], y[BLOCK];
+    for (int64_t at = 0; at < count; at += BLOCK) {
+        int64_t size = VD_MIN(BLOCK, count - at);
+        vd_widen_halves(dtype, x, (uint16_t *)to + at, size);
+        vd_widen_halves(dtype, y, (const uint16_t *)from + at, size);
+        vd_combine(loop_for(mode, VD_F32), x, x, y, size);
+        vd_narrow_halves(dtype, (uint16_t *)to + at, x, size);
+    }
+}
 
 void vd_rows_scatter(vd_scatter_mode mode, vd_tensor *target, const vd_tensor *updates,
                      vd_rows chosen)
@@ -222,7 +217,7 @@ void vd_rows_scatter(vd_scatter_mode mode, vd_tensor *target, const vd_tensor *u
         if (mode == VD_SCATTER_UPDATE)
             vd_elements_copy(target->dtype, to + chosen.rows[i] * bytes, from, chosen.width);
         else
-            combiners[target->dtype](mode, to + chosen.rows[i] * bytes, from, chosen.width);
+            combine_row(mode, target->dtype, to + chosen.rows[i] * bytes, from, chosen.width);
     }
 }
 

@@ -31,6 +31,8 @@ typedef enum {
     VD_SCATTER_SUB,
     VD_SCATTER_MIN,
     VD_SCATTER_MAX,
+    VD_SCATTER_MUL, /* This and the next do not take bool. */
+    VD_SCATTER_DIV,
 } vd_scatter_mode;
 
 /* Combines row i of `updates` into the i-th chosen row of `target`, in order. Any type can be

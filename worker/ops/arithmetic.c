@@ -76,11 +76,11 @@ VD_SIGNED(VD_BINARY, div, quotient(x, y))
 VD_UNSIGNED(VD_BINARY, div, y ? x / y : 0)
 const vd_loops vd_div_loops = VD_TABLE(VD_NUMBERS, div);
 
-VD_LIBM_FLOATS(VD_BINARY, truncate_div, trunc(x / y))
+VD_LIBM_FLOATS(VD_BINARY, truncate_div, VD_LIBM(trunc, x)(x / y))
 static const vd_loops truncate_div_loops = {VD_FLOATS(VD_ENTRY, truncate_div)
                                                 VD_INTEGERS(VD_ENTRY, div)};
 
-VD_LIBM_FLOATS(VD_BINARY, floor_div, floor(x / y))
+VD_LIBM_FLOATS(VD_BINARY, floor_div, VD_LIBM(floor, x)(x / y))
 VD_SIGNED(VD_BINARY, floor_div, quotient(x, y) - rounded_up(residue(x, y), y))
 static const vd_loops floor_div_loops = {VD_SIGNED_NUMBERS(VD_ENTRY, floor_div)
                                              VD_UNSIGNED(VD_ENTRY, div)};

@@ -28,7 +28,7 @@ VD_DEFINE(VD_FLOATS, VD_UNARY_TEST, is_inf, VD_LIBM(fabs, x)(x) == INFINITY)
 VD_DEFINE(VD_FLOATS, VD_UNARY_TEST, is_finite, VD_LIBM(fabs, x)(x) < INFINITY)
 
 #define TERNARY_TEST(dtype, type, speed, name, e) VD_LOOP(name##_##dtype, type, bool, speed, 3, e)
-VD_DEFINE(VD_LIBM_FLOATS, TERNARY_TEST, approximately_equal, fabs(x - y) <= w)
+VD_DEFINE(VD_LIBM_FLOATS, TERNARY_TEST, approximately_equal, VD_LIBM(fabs, x)(x - y) <= w)
 
 static vd_code equality(vd_call *c)
 {

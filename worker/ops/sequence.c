@@ -43,7 +43,7 @@ static vd_code integer_range(vd_call *c, vd_tensor **out)
         T start = *(T *)c->in[0]->data, limit = *(T *)c->in[1]->data;                              \
         T delta = *(T *)c->in[2]->data;                                                            \
         VD_TRY(check_direction(c, start, limit, delta, (limit > start) - (limit < start)));        \
-        VD_TRY(new_range(c, dtype, ceil(fabs((limit - start) / delta)), out));                     \
+        VD_TRY(new_range(c, dtype, ceil(fabs((double)((limit - start) / delta))), out));           \
         for (int64_t i = 0; i < (*out)->count; i++)                                                \
             ((T *)(*out)->data)[i] = start + (T)i * delta;                                         \
         return VD_OK;                                                                              \
@@ -99,7 +99,6 @@ static vd_code read_shapes(vd_call *c, vd_shape given[2], vd_shape *both)
 {
     for (int i = 0; i < 2; i++) {
         VD_TRY(vd_input_rank(c, i, 1, 1));
-        given[i].rank = 0;
         for (int64_t k = 0; k < c->in[i]->count; k++)
             VD_TRY(vd_shape_push(&given[i], vd_tensor_index(c->in[i], k), c->err));
     }
@@ -115,7 +114,7 @@ static vd_code output_list(vd_call *c, int i, const vd_shape *list)
 
 static vd_code broadcast_args(vd_call *c)
 {
-    vd_shape given[2], both;
+    vd_shape given[2] = {0}, both;
     VD_TRY(read_shapes(c, given, &both));
     return output_list(c, 0, &both);
 }
@@ -123,14 +122,16 @@ static vd_code broadcast_args(vd_call *c)
 /* Unless the shapes are equal, an operand's gradient is summed wherever its size is one. */
 static vd_code broadcast_gradient_args(vd_call *c)
 {
-    vd_shape given[2], both;
+    vd_shape given[2] = {0}, both;
     VD_TRY(read_shapes(c, given, &both));
     bool equal = vd_shape_equal(&given[0], &given[1]);
     for (int i = 0; i < 2; i++) {
         vd_shape axes = {0};
-        for (int axis = 0, own = given[i].rank - both.rank; axis < both.rank; axis++, own++)
-            if (!equal && (own < 0 || given[i].dims[own] == 1))
-                axes.dims[axes.rank++] = axis;
+        for (; axes.rank < both.rank - given[i].rank; axes.rank++)
+            axes.dims[axes.rank] = axes.rank;
+        for (int own = 0; !equal && own < given[i].rank; own++)
+            if (given[i].dims[own] == 1)
+                axes.dims[axes.rank++] = both.rank - given[i].rank + own;
         VD_TRY(output_list(c, i, &axes));
     }
     return VD_OK;

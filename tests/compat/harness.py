@@ -70,7 +70,8 @@ _covered_elsewhere = {}
 
 class _Ops:
     def __getattr__(self, name):
-        return getattr(tf.raw_ops, name, None) or functools.partial(op_def_library.apply_op, name)
+        internal = functools.partial(op_def_library.apply_op, name, name=name.lstrip("_"))
+        return getattr(tf.raw_ops, name, internal)
 
 
 ops = _Ops()

@@ -229,7 +229,7 @@ def composition(g):
 @each("BroadcastArgs", "BroadcastGradientArgs", seeds=16)
 def broadcast_shapes(g, _):
     dtype = g.index_type()
-    return apply(g, *(g.feed(shape, dtype) for shape in two_shapes(g)))
+    return tf.nest.flatten(apply(g, *(g.feed(shape, dtype) for shape in two_shapes(g))))
 
 
 @case("Range", seeds=16)

@@ -56,7 +56,7 @@ def position_of_extreme(g, op):
 def top_k(g):
     shape = [*g.shape(0, 2), g.size(40)]
     x, k = g.tensor(shape, g.dtype((*NUMBERS, tf.float16))), g.int(0, shape[-1] + 1)
-    return ops.TopKV2(input=x, k=g.feed(k), index_type=g.index_type())
+    return tuple(ops.TopKV2(input=x, k=g.feed(k), index_type=g.index_type()))
 
 
 @each("InTopK", "InTopKV2")
@@ -114,12 +114,13 @@ def sparse_segments(g, op):
 @each(*sparse_names("Grad", "GradV2"))
 def sparse_segments_gradient(g, op):
     rows, count = g.int(1, 6), g.int(1, 12)  # With no indices, stock's result is garbage.
-    return op(
+    result = op(
         grad=g.tensor([5, *g.shape(0, 2)], g.dtype(FLOATS)),
         indices=g.indices([count], rows),
         segment_ids=sorted_ids(g, count, 5),
         **{"dense_output_dim0" if g.op.endswith("V2") else "output_dim0": g.feed(rows)},
     )
+    return tf.nest.flatten(result)
 
 
 @each("Bincount", "DenseBincount", seeds=12)

@@ -251,7 +251,7 @@ static void segment_ids_are_checked(void **state)
     vd_node *sorted = bench_node(b, "SegmentSum"), *unsorted = bench_node(b, "UnsortedSegmentMax");
     assert_ok(bench_run(b, sorted, x, INTS(0, 0, 2)), &b->err);
     assert_values(b->out[0], 3, 0, 4);
-    assert_error(bench_run(b, sorted, x, INTS(0, 9, 2)), &b->err, VD_INVALID_ARGUMENT,
+    assert_error(bench_run(b, sorted, x, INTS(1, 0, 2)), &b->err, VD_INVALID_ARGUMENT,
                  "not increasing");
     assert_ok(bench_run(b, unsorted, x, INTS(1, 1, -1), scalar(b, 2)), &b->err);
     assert_values(b->out[0], INT32_MIN, 2);

@@ -36,8 +36,7 @@ vd_code vd_indices_widen(vd_call *c, const vd_tensor *indices, const int64_t **o
 #undef WIDEN
 }
 
-/* Starts an error with "NAME[1,2] = ", for element `at` of the first `rank` axes of `shape`. */
-static void blame_element(vd_call *c, const char *name, const vd_shape *shape, int rank, int64_t at)
+void vd_blame_element(vd_call *c, const char *name, const vd_shape *shape, int rank, int64_t at)
 {
     vd_shape position = {rank};
     for (int i = rank - 1; i >= 0; i--) {
@@ -55,7 +54,7 @@ vd_code vd_indices_within(vd_call *c, const char *name, const vd_tensor *indices
     const int64_t *values = *out;
     for (int64_t i = 0; i < indices->count; i++) {
         if ((uint64_t)values[i] >= (uint64_t)limit) {
-            blame_element(c, name, &indices->shape, indices->shape.rank, i);
+            vd_blame_element(c, name, &indices->shape, indices->shape.rank, i);
             vd_error_append(c->err, "%" PRId64 " is not in [0, %" PRId64 ")", values[i], limit);
             return VD_INVALID_ARGUMENT;
         }
@@ -246,7 +245,7 @@ static vd_code resolve_nd(vd_call *c, const char *noun, const vd_shape *shape,
             rows[i] = is_inside ? rows[i] * shape->dims[k] + position[k] : -1;
         }
         if (rows[i] < 0 && !ignore_bad) {
-            blame_element(c, "indices", &indices->shape, batch, i);
+            vd_blame_element(c, "indices", &indices->shape, batch, i);
             for (int k = 0; k < depth; k++)
                 vd_error_append(c->err, "%s%" PRId64, k ? ", " : "[", position[k]);
             vd_error_append(c->err, "] does not index into %s %s", noun, VD_SHAPE_TEXT(shape));

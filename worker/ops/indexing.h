@@ -12,6 +12,9 @@ VD_NODISCARD vd_code vd_indices_widen(vd_call *c, const vd_tensor *indices, cons
 VD_NODISCARD vd_code vd_indices_within(vd_call *c, const char *name, const vd_tensor *indices,
                                        int64_t limit, const int64_t **out);
 
+/* Starts an error with "NAME[1,2] = ", for element `at` of the first `rank` axes of `shape`. */
+void vd_blame_element(vd_call *c, const char *name, const vd_shape *shape, int rank, int64_t at);
+
 /* Sets output 0 as GatherV2 does. `axis` and `batch_dims` may be negative, and are checked. */
 VD_NODISCARD vd_code vd_gather(vd_call *c, const vd_tensor *params, const vd_tensor *indices,
                                int64_t axis, int64_t batch_dims);

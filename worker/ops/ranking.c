@@ -176,7 +176,8 @@ static vd_code top_k(vd_call *c)
     VD_TRY(read_k(c, 1, &s.k));
     if (s.k < 0)
         return vd_invalid(c, "Need k >= 0, got %" PRId64, s.k);
-    VD_TRY(vd_input_rank(c, 0, 1, VD_MAX_RANK));
+    if (shape.rank == 0)
+        return vd_invalid(c, "input must be >= 1-D, got shape []");
     s.length = shape.dims[shape.rank - 1];
     if (s.length < s.k)
         return vd_invalid(c, "input must have at least k columns. Had %" PRId64 ", needed %" PRId64,

@@ -124,9 +124,13 @@ static vd_code cumulate(vd_call *c)
     enum { EXCLUSIVE, REVERSE };
     const vd_tensor *input = c->in[0];
     const vd_reducer *reducer = c->variant;
-    int axis;
-    VD_TRY(vd_input_rank(c, 1, 0, 0));
-    VD_TRY(vd_resolve_axis(c, vd_tensor_index(c->in[1], 0), input->shape.rank, &axis));
+    if (c->in[1]->shape.rank != 0)
+        return vd_invalid(c, "axis must be a scalar, not %s", VD_SHAPE_TEXT(&c->in[1]->shape));
+    int axis, rank = input->shape.rank;
+    int64_t given = vd_tensor_index(c->in[1], 0);
+    if (vd_resolve_axis(c, given, rank, &axis) != VD_OK)
+        return vd_invalid(c, "Expected scan axis in the range [%d, %d), but got %" PRId64, -rank,
+                          rank, given);
     VD_TRY(vd_output_new(c, 0, &input->shape));
     if (input->count == 0)
         return VD_OK;
@@ -135,7 +139,7 @@ static vd_code cumulate(vd_call *c)
               input,
               c->out[0]->data,
               input->shape.dims[axis],
-              vd_shape_product(&input->shape, axis + 1, input->shape.rank),
+              vd_shape_product(&input->shape, axis + 1, rank),
               c->attr[EXCLUSIVE].b,
               c->attr[REVERSE].b};
     int64_t each = s.length * s.inner;

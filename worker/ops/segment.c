@@ -44,7 +44,9 @@ static vd_code output_rows(vd_call *c, int64_t rows, int skipped, vd_number valu
 
 static vd_code read_size(vd_call *c, int i, int64_t *size)
 {
-    VD_TRY(vd_input_rank(c, i, 0, 0));
+    if (c->in[i]->shape.rank != 0)
+        return vd_invalid(c, "%s should be a scalar: Shape must be rank 0 but is rank %d",
+                          vd_input_name(c, i), c->in[i]->shape.rank);
     *size = vd_tensor_index(c->in[i], 0);
     if (*size < 0)
         return vd_invalid(c, "Input %s (%" PRId64 ") must be non-negative", vd_input_name(c, i),
@@ -52,14 +54,37 @@ static vd_code read_size(vd_call *c, int i, int64_t *size)
     return VD_OK;
 }
 
-static vd_code check_below(vd_call *c, int input, const int64_t *values, int64_t least,
-                           int64_t limit)
+/* The position of the first value that is not in [least, limit), or -1. */
+static int64_t find_stray(const int64_t *values, int64_t count, int64_t least, int64_t limit)
 {
-    for (int64_t i = 0; i < c->in[input]->count; i++)
+    for (int64_t i = 0; i < count; i++)
         if (values[i] < least || values[i] >= limit)
-            return vd_invalid(c, "%s[%" PRId64 "] = %" PRId64 " is out of range [0, %" PRId64 ")",
-                              vd_input_name(c, input), i, values[i], limit);
+            return i;
+    return -1;
+}
+
+/* Clients match the wording of these errors, which differs from op to op. */
+#define OUT_OF_RANGE " out of range [0, %" PRId64 ")"
+
+static vd_code check_sorted(vd_call *c, const int64_t *ids, int64_t count, int64_t segments)
+{
+    for (int64_t i = 0; i < count; i++) {
+        if (i + 1 < count && ids[i + 1] < ids[i])
+            return vd_invalid(c, "segment ids are not increasing");
+        if (ids[i] < 0 || ids[i] >= segments)
+            return vd_invalid(c,
+                              "Segment id %" PRId64 OUT_OF_RANGE
+                              ", possibly because 'segment_ids' input is not sorted.",
+                              ids[i], segments);
+    }
     return VD_OK;
+}
+
+/* How many segments the last id implies. */
+static vd_code count_segments(vd_call *c, const int64_t *ids, int64_t count, int64_t *segments)
+{
+    *segments = count > 0 ? ids[count - 1] + 1 : 0;
+    return count > 0 && *segments <= 0 ? vd_invalid(c, "segment ids must be >= 0") : VD_OK;
 }
 
 static double divisor_of(const pooling *how, int64_t rows)
@@ -76,16 +101,13 @@ static vd_code pool_sorted(vd_call *c, const vd_tensor *id_tensor, const int64_t
     const vd_tensor *data = c->in[0];
     const int64_t *ids, count = id_tensor->count;
     VD_TRY(vd_indices_widen(c, id_tensor, &ids));
-    if (count > 0 && (ids[0] < 0 || ids[count - 1] < 0))
-        return vd_invalid(c, "segment ids must be >= 0");
-    for (int64_t i = 1; i < count; i++)
-        if (ids[i] < ids[i - 1])
-            return vd_invalid(c, "segment ids are not increasing");
-    int64_t last = count > 0 ? ids[count - 1] : -1, width;
-    if (segments >= 0 && last >= segments)
+    int64_t needed, width;
+    VD_TRY(count_segments(c, ids, count, &needed));
+    if (segments >= 0 && needed > segments)
         return vd_invalid(c, "segment ids must be < num_segments");
-    VD_TRY(output_rows(c, segments >= 0 ? segments : last + 1, 1,
-                       vd_number_of(data->dtype, how == &product), &width));
+    segments = VD_MAX(segments, needed);
+    VD_TRY(check_sorted(c, ids, count, segments));
+    VD_TRY(output_rows(c, segments, 1, vd_number_of(data->dtype, how == &product), &width));
     for (int64_t begin = 0, end; begin < count; begin = end) {
         void *to = row_of(c->out[0], ids[begin], width);
         for (end = begin; end < count && ids[end] == ids[begin]; end++) {
@@ -140,7 +162,12 @@ static vd_code unsorted_segments(vd_call *c)
     if (data->count == 0)
         return VD_OK;
     VD_TRY(vd_indices_widen(c, id_tensor, &ids));
-    VD_TRY(check_below(c, 1, ids, INT64_MIN, segments));
+    int64_t stray = find_stray(ids, id_tensor->count, INT64_MIN, segments);
+    if (stray >= 0) {
+        vd_blame_element(c, "segment_ids", &leading, leading.rank, stray);
+        vd_error_append(c->err, "%" PRId64 " is" OUT_OF_RANGE, ids[stray], segments);
+        return VD_INVALID_ARGUMENT;
+    }
     for (int64_t i = 0; i < id_tensor->count; i++) {
         if (ids[i] >= 0) {
             void *to = row_of(c->out[0], ids[i], width);
@@ -153,15 +180,14 @@ static vd_code unsorted_segments(vd_call *c)
 /* The inputs that the sparse ops and their gradients share. */
 enum { DATA, INDICES, SEGMENT_IDS, SIZE };
 
-static vd_code read_indices(vd_call *c, int64_t limit, const int64_t **indices)
+static vd_code read_indices(vd_call *c, const int64_t **indices)
 {
     for (int i = INDICES; i <= SEGMENT_IDS; i++)
         if (c->in[i]->shape.rank != 1)
             return vd_invalid(c, "%s should be a vector.", vd_input_name(c, i));
     if (c->in[INDICES]->count != c->in[SEGMENT_IDS]->count)
         return vd_invalid(c, "segment_ids and indices should have same size.");
-    VD_TRY(vd_input_ints(c, INDICES, indices));
-    return check_below(c, INDICES, *indices, 0, limit);
+    return vd_input_ints(c, INDICES, indices);
 }
 
 static vd_code sparse_segments(vd_call *c)
@@ -171,7 +197,12 @@ static vd_code sparse_segments(vd_call *c)
     VD_TRY(vd_input_rank(c, DATA, 1, VD_MAX_RANK));
     if (c->n_in > SIZE)
         VD_TRY(read_size(c, SIZE, &segments));
-    VD_TRY(read_indices(c, c->in[DATA]->shape.dims[0], &indices));
+    VD_TRY(read_indices(c, &indices));
+    int64_t rows = c->in[DATA]->shape.dims[0];
+    int64_t stray = find_stray(indices, c->in[INDICES]->count, 0, rows);
+    if (stray >= 0)
+        return vd_invalid(c, "Bad: indices[%" PRId64 "] == %" PRId64 OUT_OF_RANGE, stray,
+                          indices[stray], rows);
     return pool_sorted(c, c->in[SEGMENT_IDS], indices, segments);
 }
 
@@ -205,15 +236,18 @@ static vd_code sparse_segments_grad(vd_call *c)
 {
     const vd_tensor *grad = c->in[DATA];
     const int64_t *indices, *ids, count = c->in[INDICES]->count;
-    int64_t rows, width, *sizes;
+    int64_t rows, segments, stray, width, *sizes;
     VD_TRY(vd_input_rank(c, DATA, 1, VD_MAX_RANK));
     VD_TRY(read_size(c, SIZE, &rows));
-    VD_TRY(read_indices(c, rows, &indices));
+    VD_TRY(read_indices(c, &indices));
     VD_TRY(vd_input_ints(c, SEGMENT_IDS, &ids));
     if (count > 0 && ids[count - 1] >= grad->shape.dims[0])
         return vd_invalid(c, "Invalid number of segments");
-    int64_t segments = count > 0 ? ids[count - 1] + 1 : 0;
-    VD_TRY(check_below(c, SEGMENT_IDS, ids, 0, segments));
+    segments = grad->shape.dims[0];
+    if ((stray = find_stray(ids, count, 0, segments)) >= 0)
+        return vd_invalid(c, "Segment id %" PRId64 OUT_OF_RANGE, ids[stray], segments);
+    if ((stray = find_stray(indices, count, 0, rows)) >= 0)
+        return vd_invalid(c, "Index %" PRId64 OUT_OF_RANGE, indices[stray], rows);
     if (c->n_out > 1)
         VD_TRY(keep_used_rows(c, &indices, &rows));
     VD_TRY(output_rows(c, rows, 1, (vd_number){0}, &width));
@@ -273,8 +307,11 @@ static vd_code count_into_bins(vd_call *c, bool by_row, bool binary)
     const int64_t *values;
     int64_t size;
     VD_TRY(read_size(c, 1, &size));
-    if (weights->count > 0)
-        VD_TRY(vd_inputs_alike(c, 2, 0));
+    if (weights->count > 0 && !vd_shape_equal(&weights->shape, &input->shape))
+        return vd_invalid(c,
+                          "`weights` must be the same shape as `arr` or a length-0 `Tensor`, but "
+                          "the shapes are %s and %s",
+                          VD_SHAPE_TEXT(&weights->shape), VD_SHAPE_TEXT(&input->shape));
     VD_TRY(vd_input_ints(c, 0, &values));
     VD_TRY(vd_output_zeros(c, 0, by_row ? VD_SHAPE(input->shape.dims[0], size) : VD_SHAPE(size)));
     vd_number one = vd_number_of(weights->dtype, 1);
@@ -300,7 +337,8 @@ static vd_code bincount(vd_call *c)
 static vd_code dense_bincount(vd_call *c)
 {
     enum { BINARY_OUTPUT };
-    VD_TRY(vd_input_rank(c, 0, 0, 2));
+    if (c->in[0]->shape.rank > 2)
+        return vd_invalid(c, "Shape must be at most rank 2 but is rank %d", c->in[0]->shape.rank);
     return count_into_bins(c, c->in[0]->shape.rank == 2, c->attr[BINARY_OUTPUT].b);
 }
 

@@ -84,6 +84,12 @@ static vd_code choose(vd_call *c, vd_tensor *condition)
 
 static vd_code select_v2(vd_call *c)
 {
+    vd_shape all = c->in[0]->shape;
+    for (int i = 1; i <= 2; i++)
+        if (vd_broadcast_shapes(&all, &c->in[i]->shape, &all, c->err) != VD_OK)
+            return vd_invalid(c, "condition %s, then %s, and else %s must be broadcastable",
+                              VD_SHAPE_TEXT(&c->in[0]->shape), VD_SHAPE_TEXT(&c->in[1]->shape),
+                              VD_SHAPE_TEXT(&c->in[2]->shape));
     return choose(c, c->in[0]);
 }
 

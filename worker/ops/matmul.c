@@ -107,11 +107,12 @@ static vd_code batch_matmul_v1(vd_call *c)
 
 static vd_code check_matrices(vd_call *c)
 {
-    for (int i = 0; i < 2; i++)
-        if (c->in[i]->shape.rank != 2)
-            return vd_invalid(c, "In[%d] is not a matrix. Instead it has shape %s", i,
-                              VD_SHAPE_TEXT(&c->in[i]->shape));
-    return VD_OK;
+    const vd_shape *a = &c->in[0]->shape, *b = &c->in[1]->shape;
+    if (a->rank == 2 && b->rank == 2)
+        return VD_OK;
+    return vd_invalid(c, "In[0] and In[1] %s: %s vs. %s",
+                      a->rank == b->rank ? "ndims must be == 2" : "has different ndims",
+                      VD_SHAPE_TEXT(a), VD_SHAPE_TEXT(b));
 }
 
 static vd_code matmul(vd_call *c)

@@ -82,6 +82,26 @@ void vd_graph_filter(vd_graph *graph, const bool *keep)
     graph->nodes.count = kept;
 }
 
+void vd_graph_sweep(vd_graph *graph, bool *keep)
+{
+    vd_node **pending = vd_alloc(graph->nodes.count, sizeof *pending);
+    size_t count = 0;
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        if (keep[i])
+            pending[count++] = graph->nodes.items[i];
+    while (count > 0) {
+        const vd_node *node = pending[--count];
+        for (size_t i = 0; i < vd_source_count(node); i++) {
+            vd_node *source = vd_source_at(node, i);
+            if (!keep[source->id])
+                pending[count++] = source;
+            keep[source->id] = true;
+        }
+    }
+    free(pending);
+    vd_graph_filter(graph, keep);
+}
+
 void vd_graph_truncate(vd_graph *graph, size_t count)
 {
     while (graph->nodes.count > count)

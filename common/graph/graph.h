@@ -69,11 +69,26 @@ vd_node *vd_graph_add_copy(vd_graph *graph, const vd_node *original);
 /* Drops the nodes whose `keep[id]` is false, which no kept node may use, and renumbers. */
 void vd_graph_filter(vd_graph *graph, const bool *keep);
 
+/* The same, after adding to `keep` every node that a kept one needs. */
+void vd_graph_sweep(vd_graph *graph, bool *keep);
+
 /* Drops the nodes from `count` on, undoing additions. */
 void vd_graph_truncate(vd_graph *graph, size_t count);
 
 void vd_node_add_input(vd_graph *graph, vd_node *node, vd_node *source, int index);
 void vd_node_add_control(vd_graph *graph, vd_node *node, vd_node *source);
+
+/* The nodes that `node` waits for: those of its inputs, then its controls. */
+static inline size_t vd_source_count(const vd_node *node)
+{
+    return node->inputs.count + node->controls.count;
+}
+
+static inline vd_node *vd_source_at(const vd_node *node, size_t i)
+{
+    return i < node->inputs.count ? node->inputs.items[i].node
+                                  : node->controls.items[i - node->inputs.count];
+}
 
 /* Appends the tag by which a TensorFlow client finds the node, and returns `rc`. */
 vd_code vd_node_blame(const vd_node *node, vd_code rc, vd_error *err);

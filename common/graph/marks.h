@@ -3,12 +3,24 @@
 #ifndef VD_COMMON_GRAPH_MARKS_H
 #define VD_COMMON_GRAPH_MARKS_H
 
+/* TensorFlow's own: each string of the attr _class is this, and a node to share a device with. */
+#define VD_COLOCATION_PREFIX "loc:@"
+
 /* From a client to the master. */
 
 /* String, on a variable: "round_robin" or "by_size" picks its task in the job that it asks for. */
 #define VD_MARK_SPREAD "_varden_spread"
 /* Bool, on an assignment: reads in the same step wait for it even if the variable has a value. */
 #define VD_MARK_INITIALIZER "_varden_initializer"
+
+/* From one graph pass to a later one. */
+
+/* Bool, on a node that the step must run even if nothing uses it. */
+#define VD_MARK_TARGET "_varden_target"
+/* Bool, on a node that only forwards its input 0, and is best placed beside it. */
+#define VD_MARK_FOLLOWS "_varden_follows"
+/* Bool, on a node of an unknown op in a function: which outputs its users mean is not known. */
+#define VD_MARK_UNKNOWN_PORTS "_varden_unknown_ports"
 
 /* From the master to the executor. A gate belongs to one variable in one step. It opens when one
  * of its assignments has run, or all have turned out dead. Gates are numbered from 0 in a plan. */

@@ -32,17 +32,6 @@ vd_flow vd_node_flow(const vd_node *node)
     return VD_FLOW_NONE;
 }
 
-static size_t source_count(const vd_node *node)
-{
-    return node->inputs.count + node->controls.count;
-}
-
-static vd_node *source_at(const vd_node *node, size_t i)
-{
-    return i < node->inputs.count ? node->inputs.items[i].node
-                                  : node->controls.items[i - node->inputs.count];
-}
-
 static bool is_back_edge(const vd_topology *t, const vd_node *source, const vd_node *target)
 {
     return t->flow[source->id] == VD_FLOW_NEXT_ITERATION && t->flow[target->id] == VD_FLOW_MERGE;
@@ -53,16 +42,16 @@ static void index_edges(const vd_graph *graph, vd_topology *t)
     size_t count = graph->nodes.count;
     size_t *end = t->first_edge = vd_arena_alloc(t->arena, count + 1, sizeof *end);
     for (size_t n = 0; n < count; n++)
-        for (size_t i = 0; i < source_count(graph->nodes.items[n]); i++)
-            end[source_at(graph->nodes.items[n], i)->id]++;
+        for (size_t i = 0; i < vd_source_count(graph->nodes.items[n]); i++)
+            end[vd_source_at(graph->nodes.items[n], i)->id]++;
     for (size_t n = 0; n < count; n++)
         end[n + 1] += end[n];
     /* Filling each range from its end leaves `end` holding the beginnings. */
     t->edges = vd_arena_alloc(t->arena, end[count], sizeof *t->edges);
     for (size_t n = count; n-- > 0;) {
         vd_node *node = graph->nodes.items[n];
-        for (size_t i = source_count(node); i-- > 0;)
-            t->edges[--end[source_at(node, i)->id]] =
+        for (size_t i = vd_source_count(node); i-- > 0;)
+            t->edges[--end[vd_source_at(node, i)->id]] =
                 i < node->inputs.count ? (vd_edge){node, node->inputs.items[i].index, (int)i}
                                        : (vd_edge){node, VD_CONTROL, VD_CONTROL};
     }
@@ -72,9 +61,9 @@ static const vd_node *unordered_source(const vd_topology *t, const vd_node *node
                                        const size_t *waiting)
 {
     size_t i = 0;
-    while (!waiting[source_at(node, i)->id] || is_back_edge(t, source_at(node, i), node))
+    while (!waiting[vd_source_at(node, i)->id] || is_back_edge(t, vd_source_at(node, i), node))
         i++;
-    return source_at(node, i);
+    return vd_source_at(node, i);
 }
 
 static vd_code name_cycle(const vd_graph *graph, const vd_topology *t, const size_t *waiting,
@@ -105,8 +94,8 @@ static vd_code sort(const vd_graph *graph, vd_topology *t, vd_error *err)
     t->order = vd_arena_alloc(t->arena, count, sizeof *t->order);
     for (size_t n = 0; n < count; n++) {
         vd_node *node = graph->nodes.items[n];
-        for (size_t i = 0; i < source_count(node); i++)
-            waiting[n] += !is_back_edge(t, source_at(node, i), node);
+        for (size_t i = 0; i < vd_source_count(node); i++)
+            waiting[n] += !is_back_edge(t, vd_source_at(node, i), node);
         if (!waiting[n])
             t->order[sorted++] = node;
     }
@@ -146,9 +135,9 @@ static vd_code enter_frame(vd_topology *t, const vd_node *node, vd_map *by_name,
 static vd_code assign_frame(vd_topology *t, const vd_node *node, vd_map *by_name, vd_error *err)
 {
     int frame = 0;
-    for (size_t i = 0; i < source_count(node); i++)
-        if (!is_back_edge(t, source_at(node, i), node))
-            frame = t->output_frame[source_at(node, i)->id];
+    for (size_t i = 0; i < vd_source_count(node); i++)
+        if (!is_back_edge(t, vd_source_at(node, i), node))
+            frame = t->output_frame[vd_source_at(node, i)->id];
     t->frame[node->id] = t->output_frame[node->id] = frame;
     vd_flow flow = t->flow[node->id];
     if ((flow == VD_FLOW_EXIT || flow == VD_FLOW_NEXT_ITERATION) && frame == 0)
@@ -161,8 +150,8 @@ static vd_code assign_frame(vd_topology *t, const vd_node *node, vd_map *by_name
 
 static vd_code check_frames(const vd_topology *t, const vd_node *node, vd_error *err)
 {
-    for (size_t i = 0; i < source_count(node); i++) {
-        const vd_node *source = source_at(node, i);
+    for (size_t i = 0; i < vd_source_count(node); i++) {
+        const vd_node *source = vd_source_at(node, i);
         if (t->output_frame[source->id] != t->frame[node->id])
             return vd_fail(err, VD_INVALID_ARGUMENT,
                            "Node '%s' has inputs from different frames: '%s' is in frame '%s', and "

@@ -70,7 +70,9 @@ struct varden_graph {
     vd_ops ops; /* By node id. */
     vd_scope *scope;
     vd_map collections; /* Name to vd_outputs. */
-    vd_map region_names;
+    vd_map taken_names; /* Of conds, loops and optimizers. */
+    vd_map captures;    /* A region and an outside output, to the output that stands for it. */
+    int open_loops;
     const char *variable_job;
     varden_spread spread;
 };

@@ -105,6 +105,17 @@ bool vd_tensor_is_exclusive(const vd_tensor *tensor)
            (!tensor->viewed || vd_is_sole_reference(tensor->viewed));
 }
 
+vd_code vd_tensor_unshare(vd_buffers *buffers, vd_tensor **tensor, vd_error *err)
+{
+    if (vd_tensor_is_exclusive(*tensor))
+        return VD_OK;
+    vd_tensor *copy;
+    VD_TRY(vd_tensor_clone(buffers, *tensor, &copy, err));
+    vd_unref(*tensor);
+    *tensor = copy;
+    return VD_OK;
+}
+
 void vd_string_set(vd_string *string, const void *data, size_t size)
 {
     char *copy = size ? vd_alloc(size + 1, 1) : NULL;

@@ -34,6 +34,9 @@ vd_tensor *vd_tensor_view(vd_tensor *tensor, int64_t offset, const vd_shape *sha
 /* Whether nobody but the caller can see the elements. */
 bool vd_tensor_is_exclusive(const vd_tensor *tensor);
 
+/* Makes *tensor exclusive, by exchanging the caller's reference for a copy if need be. */
+VD_NODISCARD vd_code vd_tensor_unshare(vd_buffers *buffers, vd_tensor **tensor, vd_error *err);
+
 static inline size_t vd_tensor_bytes(const vd_tensor *tensor)
 {
     return (size_t)tensor->count * vd_dtype_size(tensor->dtype);

@@ -210,7 +210,7 @@ static vd_code update_rows_locked(job *j, const vd_tensor *gradient, const vd_te
     if (gradient->count == 0)
         return VD_OK;
     for (int k = 0; k < j->count; k++) {
-        VD_TRY(vd_var_unshare(j->vars[k], j->update->buffers, err));
+        VD_TRY(vd_tensor_unshare(j->update->buffers, &j->vars[k]->value, err));
         j->data[k] = j->vars[k]->value->data;
     }
     const int64_t width = gradient->count / indices->count;

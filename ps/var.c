@@ -145,17 +145,6 @@ vd_code vd_var_check_like(const vd_var *var, const vd_tensor *other, const char 
                    VD_SHAPE_TEXT(&other->shape));
 }
 
-vd_code vd_var_unshare(vd_var *var, vd_buffers *buffers, vd_error *err)
-{
-    if (vd_tensor_is_exclusive(var->value))
-        return VD_OK;
-    vd_tensor *copy;
-    VD_TRY(vd_tensor_clone(buffers, var->value, &copy, err));
-    vd_unref(var->value);
-    var->value = copy;
-    return VD_OK;
-}
-
 vd_code vd_var_uninitialized(const vd_var *var, const char *device, vd_error *err)
 {
     return vd_fail(err, VD_FAILED_PRECONDITION,

@@ -51,9 +51,6 @@ VD_NODISCARD vd_code vd_var_check(const vd_var *var, vd_dtype dtype, const char 
 VD_NODISCARD vd_code vd_var_check_like(const vd_var *var, const vd_tensor *other,
                                        const char *other_name, const char *device, vd_error *err);
 
-/* With the mutex held. Makes the value writable, by copying it if somebody else holds it. */
-VD_NODISCARD vd_code vd_var_unshare(vd_var *var, vd_buffers *buffers, vd_error *err);
-
 /* The error for using `var`, on `device`, before it has a value. */
 vd_code vd_var_uninitialized(const vd_var *var, const char *device, vd_error *err);
 

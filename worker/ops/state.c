@@ -4,6 +4,7 @@
 
 typedef struct {
     const vd_state_maker *maker;
+    const void *spec;
     vd_store *store;
     const char *container, *name;
     pthread_mutex_t mutex; /* Guards the rest. */
@@ -21,8 +22,9 @@ vd_tensor *vd_handle_to(const vd_kernel *kernel, void *resource)
 
 static vd_code look_up(const vd_kernel *kernel, declaration *d, vd_error *err)
 {
-    vd_resource *found = vd_store_intern(d->store, d->maker->create(kernel, d->container, d->name));
-    vd_code rc = d->maker->adopt ? d->maker->adopt(kernel, found, err) : VD_OK;
+    vd_resource *found =
+        vd_store_intern(d->store, d->maker->create(d->spec, d->container, d->name));
+    vd_code rc = d->maker->adopt ? d->maker->adopt(d->spec, found, err) : VD_OK;
     if (rc == VD_OK) {
         vd_unref(d->handle);
         d->handle = vd_handle_to(kernel, found);
@@ -32,14 +34,15 @@ static vd_code look_up(const vd_kernel *kernel, declaration *d, vd_error *err)
     return rc;
 }
 
-vd_code vd_declare_state(vd_kernel *kernel, const vd_state_maker *maker, const char *container,
-                         const char *name, bool is_shared, vd_error *err)
+vd_code vd_declare_state(vd_kernel *kernel, const vd_state_maker *maker, const void *spec,
+                         const vd_attr names[2], bool is_shared, vd_error *err)
 {
     declaration *d = vd_arena_alloc(kernel->arena, 1, sizeof *d);
     *d = (declaration){.maker = maker,
+                       .spec = spec,
                        .store = is_shared ? kernel->env->shared : kernel->env->private,
-                       .container = *container ? container : kernel->env->job,
-                       .name = *name ? name : kernel->node->name};
+                       .container = names[0].count ? names[0].s : kernel->env->job,
+                       .name = names[1].count ? names[1].s : kernel->node->name};
     VD_TRY(look_up(kernel, d, err));
     pthread_mutex_init(&d->mutex, NULL);
     kernel->state = d;

@@ -7,17 +7,18 @@
 #include "ps/update.h"
 #include "worker/op.h"
 
-/* How a node makes the state that it names. */
+/* How a node makes the state that it names, from a `spec` of its own kind. */
 typedef struct {
-    void *(*create)(const vd_kernel *kernel, const char *container, const char *name);
+    void *(*create)(const void *spec, const char *container, const char *name);
     /* Optional. Sees whichever state has the name, new or not, and may refuse it. */
-    vd_code (*adopt)(const vd_kernel *kernel, void *resource, vd_error *err);
+    vd_code (*adopt)(const void *spec, void *resource, vd_error *err);
 } vd_state_maker;
 
-/* The `prepare`, `run` and `release` of a node whose only output names state. An empty container is
- * the job's, and an empty name the node's. Only `is_shared` state outlives the session. */
+/* The `prepare`, `run` and `release` of a node whose only output names state. `spec` lasts as long
+ * as the kernel. `names` are the two VD_STATE_NAME_ATTRS: an empty container is the job's, and an
+ * empty name the node's. Only `is_shared` state outlives the session. */
 VD_NODISCARD vd_code vd_declare_state(vd_kernel *kernel, const vd_state_maker *maker,
-                                      const char *container, const char *name, bool is_shared,
+                                      const void *spec, const vd_attr names[2], bool is_shared,
                                       vd_error *err);
 vd_code vd_output_declared(vd_call *c);
 void vd_release_declared(vd_kernel *kernel);
@@ -59,5 +60,14 @@ static inline vd_code vd_forward_ref(vd_call *c)
 #define VD_OP_WRITES (VD_OP_STATEFUL | VD_OP_UPDATES)
 #define VD_OP_INSPECTS (VD_OP_STATEFUL | VD_OP_HANDLE_ONLY | VD_OP_INSTANT)
 #define VD_STATE_NAME_ATTRS "container: string = '', shared_name: string = ''"
+#define VD_NUMBER_TYPES "type(floats|halves|ints)"
+
+/* The two rows of an op on a queue or the like, whose handle's type goes between two halves of the
+ * ports: a reference to its name in the older form, and a resource in the newer. */
+#define VD_STATE_ROWS(ref_name, resource_name, before, after, ...)                                 \
+    {ref_name, before "ref string" after, __VA_ARGS__},                                            \
+    {                                                                                              \
+        resource_name, before "resource" after, __VA_ARGS__                                        \
+    }
 
 #endif

@@ -10,15 +10,17 @@ enum { SHAPE, DTYPE, CONTAINER, SHARED_NAME };
 /* TensorFlow's shared_name for a variable that is new each time its node runs. */
 static const char anonymous[] = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
-static void *create_variable(const vd_kernel *kernel, const char *container, const char *name)
+static void *create_variable(const void *spec, const char *container, const char *name)
 {
+    const vd_kernel *kernel = spec;
     bool is_ref = kernel->node->output_ports[0].is_ref;
     return vd_var_new(is_ref ? &vd_ref_var_class : &vd_resource_var_class, container, name);
 }
 
-static vd_code declare_shape(const vd_kernel *kernel, void *resource, vd_error *err)
+static vd_code declare_shape(const void *spec, void *resource, vd_error *err)
 {
     (void)err;
+    const vd_kernel *kernel = spec;
     vd_var *var = resource;
     pthread_mutex_lock(&var->mutex);
     var->declared = *kernel->attr[SHAPE].shape;
@@ -31,10 +33,9 @@ static vd_code prepare_variable(vd_kernel *kernel, vd_error *err)
     static const vd_state_maker ref = {create_variable, declare_shape},
                                 resource = {create_variable};
     bool is_ref = kernel->node->output_ports[0].is_ref;
-    const char *name = kernel->attr[SHARED_NAME].s;
-    if (!is_ref && strcmp(name, anonymous) == 0)
+    if (!is_ref && strcmp(kernel->attr[SHARED_NAME].s, anonymous) == 0)
         return VD_OK;
-    return vd_declare_state(kernel, is_ref ? &ref : &resource, kernel->attr[CONTAINER].s, name,
+    return vd_declare_state(kernel, is_ref ? &ref : &resource, kernel, &kernel->attr[CONTAINER],
                             true, err);
 }
 
@@ -180,7 +181,7 @@ static vd_code count_locked(vd_call *c, vd_var *var)
     if (count >= c->attr[LIMIT].i)
         return vd_fail(c->err, VD_OUT_OF_RANGE, "Reached limit of %" PRId64, c->attr[LIMIT].i);
     c->out[0] = vd_ref(var->value);
-    VD_TRY(vd_var_unshare(var, NULL, c->err));
+    VD_TRY(vd_tensor_unshare(NULL, &var->value, c->err));
     set_index(var->value, 0, count + 1);
     return VD_OK;
 }
@@ -216,7 +217,6 @@ static vd_code destroy_resource(vd_call *c)
 #define READS (VD_OP_STATEFUL | VD_OP_INSTANT)
 #define REF_UPDATE "ref: ref T, value: T -> output_ref: ref T"
 #define RESOURCE_UPDATE "resource: resource, value: dtype ->"
-#define NUMBERS "type(floats|halves|ints)"
 
 const vd_op vd_variables_ops[] = {
     VARIABLE("Variable", "-> ref: ref dtype"),
@@ -244,12 +244,13 @@ const vd_op vd_variables_ops[] = {
      VD_OP_WRITES | VD_OP_INITIALIZES},
     {"AssignVariableOp", RESOURCE_UPDATE, "dtype: type, validate_shape: bool = false", assign,
      VD_OP_WRITES | VD_OP_INITIALIZES},
-    {"AssignAdd", REF_UPDATE, "T: " NUMBERS, assign_by_rule, VD_OP_WRITES, &vd_rule_add},
-    {"AssignSub", REF_UPDATE, "T: " NUMBERS, assign_by_rule, VD_OP_WRITES, &vd_rule_subtract},
-    {"AssignAddVariableOp", RESOURCE_UPDATE, "dtype: " NUMBERS, assign_by_rule, VD_OP_WRITES,
-     &vd_rule_add},
-    {"AssignSubVariableOp", RESOURCE_UPDATE, "dtype: " NUMBERS, assign_by_rule, VD_OP_WRITES,
+    {"AssignAdd", REF_UPDATE, "T: " VD_NUMBER_TYPES, assign_by_rule, VD_OP_WRITES, &vd_rule_add},
+    {"AssignSub", REF_UPDATE, "T: " VD_NUMBER_TYPES, assign_by_rule, VD_OP_WRITES,
      &vd_rule_subtract},
+    {"AssignAddVariableOp", RESOURCE_UPDATE, "dtype: " VD_NUMBER_TYPES, assign_by_rule,
+     VD_OP_WRITES, &vd_rule_add},
+    {"AssignSubVariableOp", RESOURCE_UPDATE, "dtype: " VD_NUMBER_TYPES, assign_by_rule,
+     VD_OP_WRITES, &vd_rule_subtract},
     {"CountUpTo", "ref: ref T -> output: T", "limit: int, T: type(index)", count_up_to,
      VD_OP_WRITES | VD_OP_INSTANT},
     {"ResourceCountUpTo", "resource: resource -> output: T", "limit: int, T: type(index)",

@@ -137,7 +137,7 @@ command_up() {
     for ((attempt = 1; ; attempt++)); do
         start_tasks "${first_port:-$((20000 + RANDOM % 12000))}"
         [[ -n $failure ]] || break
-        [[ -z $first_port && $failure == *"cannot listen"* && $attempt -lt 5 ]] || die "$failure"
+        [[ -z $first_port && $failure == *"already in use"* && $attempt -lt 5 ]] || die "$failure"
         stop_tasks
     done
     trap - EXIT

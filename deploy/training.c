@@ -141,7 +141,8 @@ static vd_code train_batch(training *run, int64_t step, int replica, vd_error *e
     if (rc == VD_OK)
         rc = run_batch(run, &batch, true, &result, err);
     vd_examples_end(&batch);
-    VD_TRY(vd_error_wrap(err, rc, "step %lld", (long long)step + 1));
+    if (rc != VD_OK)
+        return vd_error_wrap(err, rc, "step %lld", (long long)step + 1);
 
     float loss = *(const float *)varden_tensor_data(result);
     varden_tensor_free(result);

@@ -45,6 +45,15 @@ vd_code vd_shape_extend(vd_shape *shape, const vd_shape *from, int begin, int en
     return VD_OK;
 }
 
+vd_code vd_shape_insert(vd_shape *shape, int axis, int64_t size, vd_error *err)
+{
+    VD_TRY(vd_shape_push(shape, size, err));
+    for (int i = shape->rank - 1; i > axis; i--)
+        shape->dims[i] = shape->dims[i - 1];
+    shape->dims[axis] = size;
+    return VD_OK;
+}
+
 bool vd_shape_equal(const vd_shape *a, const vd_shape *b)
 {
     if (a->rank != b->rank)

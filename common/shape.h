@@ -31,6 +31,9 @@ VD_NODISCARD vd_code vd_shape_push(vd_shape *shape, int64_t size, vd_error *err)
 VD_NODISCARD vd_code vd_shape_extend(vd_shape *shape, const vd_shape *from, int begin, int end,
                                      vd_error *err);
 
+/* Adds a dimension before `axis`, which is at most the rank. */
+VD_NODISCARD vd_code vd_shape_insert(vd_shape *shape, int axis, int64_t size, vd_error *err);
+
 bool vd_shape_equal(const vd_shape *a, const vd_shape *b);
 bool vd_shape_is_known(const vd_shape *shape);
 

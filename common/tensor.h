@@ -42,6 +42,11 @@ static inline size_t vd_tensor_bytes(const vd_tensor *tensor)
     return (size_t)tensor->count * vd_dtype_size(tensor->dtype);
 }
 
+static inline void *vd_tensor_at(const vd_tensor *tensor, int64_t i)
+{
+    return (char *)tensor->data + (size_t)i * vd_dtype_size(tensor->dtype);
+}
+
 /* Element `i` of an int32 or int64 tensor. */
 static inline int64_t vd_tensor_index(const vd_tensor *tensor, int64_t i)
 {

@@ -38,6 +38,14 @@ vd_code vd_output_reusing(vd_call *c, int i, const vd_shape *shape)
     return vd_output_new(c, i, shape);
 }
 
+vd_code vd_output_writable(vd_call *c, int i, int k)
+{
+    if (!vd_tensor_is_exclusive(c->in[k]))
+        return vd_tensor_clone(c->kernel->env->buffers, c->in[k], &c->out[i], c->err);
+    c->out[i] = vd_ref(c->in[k]);
+    return VD_OK;
+}
+
 vd_code vd_output_share(vd_call *c, int i, vd_tensor *tensor, const vd_shape *shape)
 {
     if (!shape || vd_shape_equal(shape, &tensor->shape)) {

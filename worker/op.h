@@ -118,6 +118,9 @@ VD_NODISCARD vd_code vd_output_zeros(vd_call *c, int i, const vd_shape *shape);
  * else holds. For kernels that read an element of an input only to write the same one. */
 VD_NODISCARD vd_code vd_output_reusing(vd_call *c, int i, const vd_shape *shape);
 
+/* The elements of input `k` for the kernel to change: a copy, unless nobody else holds them. */
+VD_NODISCARD vd_code vd_output_writable(vd_call *c, int i, int k);
+
 /* Shares the elements of `tensor`, under `shape` (checked to have as many) unless that is NULL. */
 VD_NODISCARD vd_code vd_output_share(vd_call *c, int i, vd_tensor *tensor, const vd_shape *shape);
 

@@ -62,6 +62,22 @@ vd_code vd_indices_within(vd_call *c, const char *name, const vd_tensor *indices
     return VD_OK;
 }
 
+vd_code vd_output_indices(vd_call *c, int i, const vd_shape *shape, const int64_t *values)
+{
+    VD_TRY(vd_output_new(c, i, shape));
+    vd_tensor *out = c->out[i];
+    if (out->dtype == VD_I64) {
+        vd_elements_copy(VD_I64, out->data, values, out->count);
+        return VD_OK;
+    }
+    for (int64_t k = 0; k < out->count; k++) {
+        if (values[k] != (int32_t)values[k])
+            return vd_invalid(c, "The result %" PRId64 " does not fit in an int32", values[k]);
+        ((int32_t *)out->data)[k] = (int32_t)values[k];
+    }
+    return VD_OK;
+}
+
 /* The source is a series of matrices of `limit` rows, and every `shared` of them in turn use the
  * next `chosen.count` indices. */
 typedef struct {

@@ -15,6 +15,10 @@ VD_NODISCARD vd_code vd_indices_within(vd_call *c, const char *name, const vd_te
 /* Starts an error with "NAME[1,2] = ", for element `at` of the first `rank` axes of `shape`. */
 void vd_blame_element(vd_call *c, const char *name, const vd_shape *shape, int rank, int64_t at);
 
+/* Sets output `i`, which is int32 or int64, refusing a value that does not fit. */
+VD_NODISCARD vd_code vd_output_indices(vd_call *c, int i, const vd_shape *shape,
+                                       const int64_t *values);
+
 /* Sets output 0 as GatherV2 does. `axis` and `batch_dims` may be negative, and are checked. */
 VD_NODISCARD vd_code vd_gather(vd_call *c, const vd_tensor *params, const vd_tensor *indices,
                                int64_t axis, int64_t batch_dims);
@@ -43,7 +47,7 @@ typedef enum {
 void vd_rows_scatter(vd_scatter_mode mode, vd_tensor *target, const vd_tensor *updates,
                      vd_rows chosen);
 
-/* The last attr of the N-d ops, and its meaning. */
+/* An attr of the N-d ops, and its meaning. */
 #define VD_BAD_INDICES_ATTR "bad_indices_policy: enum(''|DEFAULT|ERROR|IGNORE) = ''"
 bool vd_ignores_bad_indices(const vd_attr *policy);
 

@@ -1,5 +1,6 @@
 #include "worker/ops/window.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 enum {
@@ -268,12 +269,55 @@ vd_code vd_output_window(vd_call *c, int i, vd_tensor *source, const vd_window *
     return extract(c, source, w, shape, &c->out[i]);
 }
 
+static vd_shape shape_of(const vd_window *w)
+{
+    vd_shape shape = {w->rank};
+    memcpy(shape.dims, w->dims, (size_t)w->rank * sizeof *w->dims);
+    return shape;
+}
+
+vd_code vd_output_as_seen(vd_call *c, int i, vd_tensor *source, const vd_window *w)
+{
+    vd_shape shape = shape_of(w);
+    return extract(c, source, w, &shape, &c->out[i]);
+}
+
+vd_code vd_padded(vd_call *c, vd_tensor *source, const int64_t *margins, const void *element,
+                  vd_tensor **out)
+{
+    vd_shape shape = source->shape;
+    for (int i = 0; i < shape.rank; i++) {
+        int64_t before = margins[2 * i], after = margins[2 * i + 1], *size = &shape.dims[i];
+        if (before < 0 || after < 0)
+            return vd_invalid(c, "Paddings must be non-negative: %" PRId64 " %" PRId64, before,
+                              after);
+        if (__builtin_add_overflow(*size, before, size) ||
+            __builtin_add_overflow(*size, after, size))
+            return vd_invalid(c, "The paddings of dimension %d are too large", i);
+    }
+    *out = source;
+    if (vd_shape_equal(&shape, &source->shape))
+        return VD_OK;
+    VD_TRY(vd_temporary(c, source->dtype, &shape, out));
+    vd_window inside = vd_window_of(*out), from = vd_window_of(source);
+    for (int i = 0; i < shape.rank; i++) {
+        for (int side = 0; element && side < 2; side++) {
+            vd_window margin = inside;
+            int64_t size = margins[2 * i + side];
+            vd_window_narrow(&margin, i, side ? shape.dims[i] - size : 0, size, 1);
+            vd_window_fill(c->pool, &margin, element);
+        }
+        vd_window_narrow(&inside, i, margins[2 * i], from.dims[i], 1);
+    }
+    vd_window_copy(c->pool, &inside, &from);
+    return VD_OK;
+}
+
 vd_code vd_transposed(vd_call *c, vd_tensor *source, const int *order, vd_tensor **out)
 {
     vd_window w = vd_window_of(source);
     vd_window_permute(&w, order);
-    vd_shape shape = {w.rank};
-    memcpy(shape.dims, w.dims, (size_t)w.rank * sizeof *w.dims);
+    vd_shape shape = shape_of(&w);
     VD_TRY(extract(c, source, &w, &shape, out));
     vd_call_hold(c, *out);
     return VD_OK;

@@ -17,6 +17,9 @@ typedef struct {
     int64_t strides[VD_MAX_WINDOW_RANK]; /* In elements. May be zero or negative. */
 } vd_window;
 
+/* An element of any type that is zero or empty. */
+#define VD_ZERO_ELEMENT (&(const vd_string){0})
+
 /* All of `tensor`, or its elements laid out as `shape`. */
 vd_window vd_window_of(const vd_tensor *tensor);
 vd_window vd_window_as(const vd_tensor *tensor, const vd_shape *shape);
@@ -45,6 +48,14 @@ void vd_window_fill(vd_pool *pool, const vd_window *to, const void *element);
  * which has as many. Shares them where they are contiguous. */
 VD_NODISCARD vd_code vd_output_window(vd_call *c, int i, vd_tensor *source, const vd_window *w,
                                       const vd_shape *shape);
+
+/* The same, for an output with the dimensions of `w`. */
+VD_NODISCARD vd_code vd_output_as_seen(vd_call *c, int i, vd_tensor *source, const vd_window *w);
+
+/* `source` between margins of `element`, valid until the call ends. `margins` has the sizes before
+ * and after for each axis in turn, and is checked. A NULL `element` leaves them unset. */
+VD_NODISCARD vd_code vd_padded(vd_call *c, vd_tensor *source, const int64_t *margins,
+                               const void *element, vd_tensor **out);
 
 /* `source` with its axes permuted, valid until the call ends. May share its elements. */
 VD_NODISCARD vd_code vd_transposed(vd_call *c, vd_tensor *source, const int *order,

@@ -29,7 +29,7 @@ from g.tensor, g.indices and g.feed have no static shape, so bad ones reach the 
 tf.raw_ops, plus internal ops such as `ops._FusedMatMul`.
 
 Every step must give stock's dtypes, shapes and values, or stock's error code. Each op named must
-be part of a step that succeeds for some seed. A seed whose types stock has no kernel for is skipped.
+be part of a step that succeeds for some seed. A seed that stock has no kernel for is skipped.
 
 Each seed is then run again with one fed input damaged: another rank, another size, or an integer
 out of range. Varden must survive, must fail if stock fails, and must agree if both succeed; it may
@@ -44,6 +44,7 @@ Options of @case and @each:
                   `same_distribution` is one, and `assert_close` the default.
     codes={("NotFound", "FailedPrecondition"): "why"}
                   Where stock gives the first code, varden deliberately may give the second.
+    same_message= A regular expression whose match in stock's error must be in varden's too.
     mutate=       False for no damaged inputs; SURVIVE to run them on varden alone.
     seeds=N       Instead of 8, for a case with many variants or a slow one.
 
@@ -96,6 +97,7 @@ class Case:
     tolerance: float = 1
     compare: Callable | None = None
     codes: dict = field(default_factory=dict)
+    same_message: str | None = None
     mutate: bool | str = True
     seeds: int = 8
 

@@ -1,6 +1,7 @@
 """Runs every differential case. harness.py says how to write one."""
 
 import os
+import re
 import subprocess
 
 import harness
@@ -49,6 +50,8 @@ def check_step(case, ours, stock, is_damaged):
         assert failed(ours), f"varden succeeds, but stock gives {stock}"
         is_allowed = is_damaged or ours.code == stock.code or (stock.code, ours.code) in case.codes
         assert is_allowed, f"varden gives {ours}, but stock gives {stock}"
+        if case.same_message and (phrase := re.search(case.same_message, stock.message)):
+            assert phrase[0] in ours.message, f"varden gives {ours}, but stock says {phrase[0]!r}"
     elif failed(ours):
         assert is_damaged, f"stock succeeds, but varden gives {ours}"
     else:

@@ -42,7 +42,7 @@ def _damage(g, value):
     if value.dtype in (np.int32, np.int64) and value.size and g.chance(0.6):
         damaged = value.copy()
         at = g.int(0, value.size - 1)
-        # Stock truncates or overflows on these. Those of int32 would be sizes that can be allocated.
+        # Stock truncates or overflows on these. As int32 they would be sizes that fit in memory.
         if value.dtype == np.int64 and g.chance(0.3):
             damaged.flat[at] = g.choice([-(2**63), 2**63 - 1, 2**62])
             return damaged, False

@@ -54,6 +54,14 @@ static inline int64_t vd_tensor_index(const vd_tensor *tensor, int64_t i)
                                    : ((const int64_t *)tensor->data)[i];
 }
 
+static inline void vd_tensor_set_index(vd_tensor *tensor, int64_t i, int64_t value)
+{
+    if (tensor->dtype == VD_I32)
+        ((int32_t *)tensor->data)[i] = (int32_t)value;
+    else
+        ((int64_t *)tensor->data)[i] = value;
+}
+
 /* Overwrite `count` elements of any type, releasing what they held. The ranges do not overlap. */
 void vd_elements_copy(vd_dtype dtype, void *to, const void *from, int64_t count);
 void vd_elements_fill(vd_dtype dtype, void *to, const void *element, int64_t count);

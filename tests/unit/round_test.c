@@ -173,42 +173,56 @@ static void mistakes_are_refused_and_leave_the_step_open(void **state)
     assert_all(update.vars[0], 9);
 }
 
-static vd_tensor *handle(kernel_bench *b, vd_var *var)
+static vd_tensor *handle(kernel_bench *b, bool is_ref, vd_var *var)
 {
-    vd_tensor *tensor = vd_handle_tensor(VD_RESOURCE, "ps0", "ps", var->resource.name,
-                                         vd_resource_var_class.name, var);
+    var->resource.base.class = is_ref ? &vd_ref_var_class : &vd_resource_var_class;
+    vd_tensor *tensor = vd_handle_tensor(is_ref ? VD_REF : VD_RESOURCE, "ps0", "ps",
+                                         var->resource.name, var->resource.base.class->name, var);
     vd_arena_keep(b->graph->arena, tensor);
     vd_unref(tensor);
     return tensor;
 }
 
+static vd_node *sync_node(kernel_bench *b, bool is_ref, const char *name)
+{
+    vd_node *node =
+        bench_node(b, vd_arena_format(b->graph->arena, "Varden%s%s", is_ref ? "Ref" : "", name));
+    vd_node_set_type(b->graph, node, "T", VD_F32);
+    vd_node_set_int(b->graph, node, "replicas", 1);
+    return node;
+}
+
 #define INT64(value) bench_tensor(b, VD_I64, VD_SCALAR, &(int64_t){value})
 #define FLOAT(value) bench_tensor(b, VD_F32, VD_SCALAR, &(float){value})
 
-static void the_ops_take_a_momentum_step_with_an_average(void **state)
+static void step_through_the_ops(kernel_bench *b, bool is_ref)
 {
-    kernel_bench *b = *state;
     vd_var *var = variable(b, "w", 10), *accum = variable(b, "accum", 4);
     vd_var *average = variable(b, "average", 1);
-    vd_tensor *w = handle(b, var), *epoch = INT64(EPOCH), *step = INT64(5), *replica = INT64(0);
-    vd_node *staging = bench_node(b, "VardenStageGradient");
-    vd_node *committing = bench_node(b, "VardenCommitStep");
-    vd_node_set_int(b->graph, staging, "replicas", 1);
-    vd_node_set_int(b->graph, committing, "replicas", 1);
+    vd_tensor *w = handle(b, is_ref, var), *epoch = INT64(EPOCH), *step = INT64(5),
+              *replica = INT64(0);
+    vd_node *staging = sync_node(b, is_ref, "StageGradient");
+    vd_node *committing = sync_node(b, is_ref, "CommitStep");
     vd_node_set_text(b->graph, committing, "rule", "momentum");
     vd_node_set_int(b->graph, committing, "N", 1);
     vd_node_set_int(b->graph, committing, "M", 2);
     vd_node_set_int(b->graph, committing, "A", 1);
-    assert_ok(bench_run(b, bench_node(b, "VardenStartSteps"), w, epoch, step), &b->err);
+    assert_ok(bench_run(b, sync_node(b, is_ref, "StartSteps"), w, epoch, step), &b->err);
     assert_ok(bench_run(b, staging, w, filled(b, 1), epoch, step, replica), &b->err);
-    assert_ok(bench_run(b, committing, w, handle(b, accum), FLOAT(0.5f), FLOAT(0.25f),
-                        handle(b, average), FLOAT(0.75f), epoch, step, replica),
+    assert_ok(bench_run(b, committing, w, handle(b, is_ref, accum), FLOAT(0.5f), FLOAT(0.25f),
+                        handle(b, is_ref, average), FLOAT(0.75f), epoch, step, replica),
               &b->err);
     assert_all(accum, 2);
     assert_all(var, 9);
     assert_all(average, 3);
-    assert_ok(bench_run(b, bench_node(b, "VardenVariableStep"), w, epoch), &b->err);
+    assert_ok(bench_run(b, sync_node(b, is_ref, "VariableStep"), w, epoch), &b->err);
     assert_int_equal(vd_tensor_index(b->out[0], 0), 6);
+}
+
+static void the_ops_take_a_momentum_step_with_an_average(void **state)
+{
+    step_through_the_ops(*state, false);
+    step_through_the_ops(*state, true);
 }
 
 int main(void)

@@ -116,14 +116,6 @@ static vd_code is_initialized(vd_call *c)
     return VD_OK;
 }
 
-static void set_index(vd_tensor *tensor, int64_t i, int64_t value)
-{
-    if (tensor->dtype == VD_I32)
-        ((int32_t *)tensor->data)[i] = (int32_t)value;
-    else
-        ((int64_t *)tensor->data)[i] = value;
-}
-
 /* Takes no reference to the value, which would make a concurrent update copy it. */
 static vd_code input_variable_shape(vd_call *c, vd_shape *shape)
 {
@@ -143,7 +135,7 @@ static vd_code variable_shape(vd_call *c)
     for (int d = 0; d < shape.rank; d++) {
         if (c->out[0]->dtype == VD_I32 && shape.dims[d] > INT32_MAX)
             return vd_invalid(c, "Shape %s does not fit int32", VD_SHAPE_TEXT(&shape));
-        set_index(c->out[0], d, shape.dims[d]);
+        vd_tensor_set_index(c->out[0], d, shape.dims[d]);
     }
     return VD_OK;
 }
@@ -182,7 +174,7 @@ static vd_code count_locked(vd_call *c, vd_var *var)
         return vd_fail(c->err, VD_OUT_OF_RANGE, "Reached limit of %" PRId64, c->attr[LIMIT].i);
     c->out[0] = vd_ref(var->value);
     VD_TRY(vd_tensor_unshare(NULL, &var->value, c->err));
-    set_index(var->value, 0, count + 1);
+    vd_tensor_set_index(var->value, 0, count + 1);
     return VD_OK;
 }
 

@@ -8,6 +8,7 @@
 typedef struct vd_round {
     vd_monitor monitor;
     int64_t epoch, step;
+    bool ended;
     int replicas, commits; /* No replicas until the step's first gradient. */
     vd_tensor **gradients;
     bool *committed;
@@ -85,7 +86,7 @@ vd_code vd_round_start(vd_var *var, const char *device, int64_t epoch, int64_t s
 {
     vd_round *round;
     VD_TRY(enter(var, device, &(vd_turn){epoch, step}, &round, err));
-    if (restart || round->epoch != epoch) {
+    if (restart || round->ended || round->epoch != epoch) {
         vd_error aborted;
         vd_error_set(&aborted, VD_ABORTED,
                      "Step %" PRId64 " of variable %s was abandoned: training starts again from "
@@ -95,13 +96,38 @@ vd_code vd_round_start(vd_var *var, const char *device, int64_t epoch, int64_t s
         clear(round);
         round->epoch = epoch;
         round->step = step;
+        round->ended = false;
     }
     vd_monitor_leave(&round->monitor);
     return VD_OK;
 }
 
+static vd_code ended(const vd_round *round, vd_error *err)
+{
+    return vd_fail(err, VD_ABORTED, "Variable %s has been initialized or restored again",
+                   round->monitor.resource.name);
+}
+
+void vd_round_end(vd_var *var)
+{
+    pthread_mutex_lock(&var->mutex);
+    vd_round *round = var->round;
+    pthread_mutex_unlock(&var->mutex);
+    if (!round)
+        return;
+    vd_error aborted;
+    (void)ended(round, &aborted);
+    vd_monitor_enter(&round->monitor);
+    vd_line_wake_all(&round->waiting, &aborted);
+    clear(round);
+    round->ended = true;
+    vd_monitor_leave(&round->monitor);
+}
+
 static vd_code check_epoch(const vd_round *round, int64_t epoch, vd_error *err)
 {
+    if (round->ended)
+        return ended(round, err);
     if (epoch == round->epoch)
         return VD_OK;
     return vd_fail(err, VD_ABORTED,

@@ -23,6 +23,10 @@ typedef struct {
 VD_NODISCARD vd_code vd_round_start(vd_var *var, const char *device, int64_t epoch, int64_t step,
                                     bool restart, vd_error *err);
 
+/* For a variable that is given an initial value anew: aborts those who wait, and every request
+ * until the next vd_round_start. */
+void vd_round_end(vd_var *var);
+
 /* The step that the variable is collecting gradients for. */
 VD_NODISCARD vd_code vd_round_step(vd_var *var, const char *device, int64_t epoch, int64_t *step,
                                    vd_error *err);

@@ -1,7 +1,10 @@
 /* Declaring, reading and assigning variables, in both the reference and the resource form. */
 #include <inttypes.h>
 
+#include "common/graph/attr.h"
+#include "common/graph/marks.h"
 #include "common/hash.h"
+#include "ps/round.h"
 #include "worker/ops/state.h"
 
 #define VARIABLE_ATTRS "shape: shape, dtype: type, " VD_STATE_NAME_ATTRS
@@ -151,6 +154,8 @@ static vd_code assign(vd_call *c)
     enum { T, VALIDATE_SHAPE };
     vd_var *var;
     VD_TRY(vd_input_var(c, 0, &var));
+    if (vd_node_bool(c->kernel->node, VD_MARK_INITIALIZER, false))
+        vd_round_end(var);
     VD_TRY(
         vd_var_replace(var, c->in[1], c->attr[VALIDATE_SHAPE].b, c->kernel->env->buffers, c->err));
     return vd_forward_ref(c);

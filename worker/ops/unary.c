@@ -56,7 +56,7 @@ VD_DEFINE(VD_FLOATS, VD_BINARY, reciprocal_grad, -y *(x *x))
 
 vd_loop vd_unary_loop(const char *op, vd_dtype dtype)
 {
-    const vd_op *const families[] = {vd_unary_ops, vd_activation_ops};
+    const vd_op *const families[] = {vd_unary_ops, vd_activation_ops, vd_special_ops};
     for (size_t i = 0; i < VD_COUNT(families); i++)
         for (const vd_op *row = families[i]; row->name; row++)
             if (row->run == vd_run_unary && strcmp(row->name, op) == 0)

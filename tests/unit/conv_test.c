@@ -197,6 +197,19 @@ static void a_fused_convolution_adds_and_rectifies_in_any_layout(void **state)
                  "for each of 2 channels");
 }
 
+static void a_fused_depthwise_convolution_keeps_channels_apart(void **state)
+{
+    kernel_bench *b = *state;
+    vd_node *node = conv_node(b, "_FusedDepthwiseConv2dNative");
+    vd_node_set_int(b->graph, node, "num_args", 1);
+    vd_node_set_texts(b->graph, node, "fused_ops", (const char *[]){"BiasAdd"}, 1);
+    vd_tensor *image = bench_tensor(b, VD_F32, VD_SHAPE(1, 2, 1, 2), (float[]){1, 2, 10, 20});
+    vd_tensor *filter = bench_tensor(b, VD_F32, VD_SHAPE(1, 1, 2, 1), (float[]){2, 3});
+    vd_tensor *bias = bench_tensor(b, VD_F32, VD_SHAPE(2), (float[]){0, 100});
+    assert_ok(bench_run(b, node, image, filter, bias), &b->err);
+    assert_memory_equal(b->out[0]->data, ((float[]){2, 4, 130, 160}), 16);
+}
+
 static void one_kernel_serves_many_shapes_and_checks_each(void **state)
 {
     kernel_bench *b = *state;
@@ -222,6 +235,7 @@ int main(void)
         bench_test(general_algorithms_match_the_definition),
         bench_test(winograd_matches_the_definition),
         bench_test(a_fused_convolution_adds_and_rectifies_in_any_layout),
+        bench_test(a_fused_depthwise_convolution_keeps_channels_apart),
         bench_test(one_kernel_serves_many_shapes_and_checks_each),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

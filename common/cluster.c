@@ -22,7 +22,7 @@ vd_cluster *vd_cluster_new(void)
     return cluster;
 }
 
-static bool is_address(const char *address)
+bool vd_is_address(const char *address)
 {
     const char *colon = strrchr(address, ':');
     if (!colon || colon == address || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
@@ -55,7 +55,7 @@ vd_code vd_cluster_add(vd_cluster *cluster, const char *job, int task, const cha
                        job, VD_JOB_SIZE - 2);
     if (task < 0)
         return vd_fail(err, VD_INVALID_ARGUMENT, "job '%s' has a task numbered %d", job, task);
-    if (address[0] && !is_address(address))
+    if (address[0] && !vd_is_address(address))
         return vd_fail(err, VD_INVALID_ARGUMENT,
                        "the address '%s' of task %d of job '%s' is not HOST:PORT", address, task,
                        job);

@@ -19,6 +19,9 @@ typedef struct {
 
 vd_cluster *vd_cluster_new(void);
 
+/* Whether the text is "host:port". */
+bool vd_is_address(const char *address);
+
 /* Refuses a bad job name, a negative or repeated task, and an address without a port. */
 VD_NODISCARD vd_code vd_cluster_add(vd_cluster *cluster, const char *job, int task,
                                     const char *address, vd_error *err);

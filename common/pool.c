@@ -146,6 +146,14 @@ void vd_pool_submit(vd_pool *pool, vd_job *job)
     recruit_and_unlock(pool, 1);
 }
 
+bool vd_pool_is_behind(vd_pool *pool)
+{
+    pthread_mutex_lock(&pool->mutex);
+    bool behind = pool->first && pool->wakeups == 0;
+    pthread_mutex_unlock(&pool->mutex);
+    return behind;
+}
+
 void vd_parallel_for(vd_pool *pool, int64_t count, int64_t grain,
                      void (*body)(void *context, int64_t begin, int64_t end), void *context)
 {

@@ -2,6 +2,7 @@
 #ifndef VD_COMMON_POOL_H
 #define VD_COMMON_POOL_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct vd_pool vd_pool;
@@ -18,6 +19,9 @@ vd_pool *vd_pool_new(int max_threads);
 void vd_pool_free(vd_pool *pool);
 
 void vd_pool_submit(vd_pool *pool, vd_job *job);
+
+/* Whether jobs are queued for lack of a free thread. */
+bool vd_pool_is_behind(vd_pool *pool);
 
 /* Calls body(context, begin, end) for [0, grain), [grain, 2 grain), ... up to `count`, on the
  * calling thread and any idle ones, and returns when all are done. The pieces never depend on the

@@ -95,7 +95,7 @@ static vd_code work(request *asked, vd_task *task, vd_error *err)
     vd_image_set data;
     VD_TRY(read_data(asked->data, &data, err));
     vd_outcome outcome;
-    vd_code rc = vd_task_start(task, err);
+    vd_code rc = vd_start_served_task(task, err);
     if (rc == VD_OK)
         rc = vd_train_as_worker(task, &asked->recipe, &data, &outcome, err);
     vd_image_set_end(&data);

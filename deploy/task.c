@@ -193,7 +193,7 @@ static varden_server_options *server_options(const vd_task *task)
     return options;
 }
 
-vd_code vd_task_start(vd_task *task, vd_error *err)
+vd_code vd_start_served_task(vd_task *task, vd_error *err)
 {
     signal(SIGPIPE, SIG_IGN); /* Losing the reader of its log is no reason to lose a task. */
     varden_server_options *options = server_options(task);
@@ -220,7 +220,7 @@ vd_code vd_task_serve(vd_task *task, vd_error *err)
     sigaddset(&endings, SIGTERM);
     sigaddset(&endings, SIGINT);
     pthread_sigmask(SIG_BLOCK, &endings, NULL); /* The server's threads inherit this. */
-    VD_TRY(vd_task_start(task, err));
+    VD_TRY(vd_start_served_task(task, err));
     sigwait(&endings, &(int){0});
     return VD_OK;
 }

@@ -37,9 +37,9 @@ typedef struct {
 VD_NODISCARD vd_code vd_task_resolve(vd_task *task, const vd_task_flags *flags, vd_error *err);
 
 /* Listens and says so. Under a launcher, it returns once every task listens. */
-VD_NODISCARD vd_code vd_task_start(vd_task *task, vd_error *err);
+VD_NODISCARD vd_code vd_start_served_task(vd_task *task, vd_error *err);
 
-/* vd_task_start, and then waits for SIGTERM or SIGINT. No other thread may exist yet. */
+/* vd_start_served_task, and then waits for SIGTERM or SIGINT. No other thread may exist yet. */
 VD_NODISCARD vd_code vd_task_serve(vd_task *task, vd_error *err);
 
 /* Passes `rc` through, but under a launcher a failure goes there and ends the process. */

@@ -1,112 +1,130 @@
-/* Binds nodes to their ops, and finds the types of edges. */
-#include "common/graph/missing_ops.h"
-#include "master/stages.h"
+#include "master/check.h"
 
-static vd_code check_fed_inputs(vd_graph *graph, const vd_node *node, vd_error *err)
+#include "common/wire/cluster_def.h"
+#include "proto/varden/v1.pb-c.h"
+#include "worker/transport.h"
+
+typedef struct {
+    vd_callee callee;
+    Varden__V1__PinResponse *pinned; /* NULL if the task did not answer. */
+    bool reads;
+} checked_task;
+
+typedef struct {
+    vd_rpc *rpc;
+    vd_arena *arena;
+    int64_t timeout_ms;
+    vd_check_report *report;
+    VD_VEC(checked_task) tasks;
+} checker;
+
+static vd_code ask(checker *c, const vd_callee *callee, const char *path, const void *request,
+                   const ProtobufCMessageDescriptor *type, void *response, vd_error *err)
 {
-    for (size_t i = 0; i < node->inputs.count; i++) {
-        const vd_node *source = node->inputs.items[i].node;
-        if (node->input_ports[i].is_ref && vd_is_slot(source))
-            return vd_fail(err, VD_INVALID_ARGUMENT,
-                           "Input %zu of node %s was passed the value fed as %s, incompatible with "
-                           "expected %s_ref: it needs the variable itself",
-                           i, node->name, vd_node_text(graph->arena, source, "tensor_name", ""),
-                           vd_dtype_name(node->input_ports[i].dtype));
+    vd_patience patience = {"check", vd_deadline_in(c->timeout_ms)};
+    return vd_ask(callee, path, request, &patience, c->arena, type, response, err);
+}
+
+static void note_unreachable(checker *c, checked_task *task, vd_error *err)
+{
+    if (err->code == VD_UNIMPLEMENTED)
+        vd_error_set(err, err->code, "%s at %s is not a varden task", task->callee.name,
+                     task->callee.address);
+    VD_ARENA_PUSH(c->arena, &c->report->unreachable, vd_arena_strdup(c->arena, err->message));
+    task->reads = false;
+}
+
+static vd_code find_tasks(checker *c, const char *address, vd_error *err)
+{
+    vd_callee target = {vd_channel_new(c->rpc, address), "the target", address};
+    Varden__V1__DescribeResponse *description;
+    vd_code rc = ask(c, &target, VD_TASK_METHOD("Describe"),
+                     &(Varden__V1__DescribeRequest)VARDEN__V1__DESCRIBE_REQUEST__INIT,
+                     &varden__v1__describe_response__descriptor, &description, err);
+    vd_unref(target.channel);
+    if (rc == VD_UNIMPLEMENTED)
+        return vd_fail(err, rc, "The server at %s is not a varden task", address);
+    if (rc != VD_OK)
+        return rc;
+    vd_cluster *cluster;
+    VD_TRY(vd_cluster_from_def(c->arena, description->cluster, &cluster, err));
+    int ps_count;
+    vd_cluster_job(cluster, "ps", &ps_count);
+    for (size_t m = 0; m < cluster->members.count; m++) {
+        const vd_member *member = &cluster->members.items[m];
+        const char *at = strcmp(member->text, description->task) == 0 ? address : member->address;
+        bool reads =
+            strcmp(member->name.job, "ps") != 0 || (size_t)ps_count == cluster->members.count;
+        c->report->reader_count += reads;
+        VD_ARENA_PUSH(c->arena, &c->tasks,
+                      (checked_task){{vd_channel_new(c->rpc, at), member->text, at}, NULL, reads});
     }
     return VD_OK;
 }
 
-vd_code vd_bind_known(vd_graph *graph, const vd_signatures *signatures, vd_error *err)
+static void compare(checker *c, checked_task *reader, const Varden__V1__HashRequest *request,
+                    vd_checked_variable *variable)
 {
-    for (size_t n = 0; n < graph->nodes.count; n++) {
-        vd_node *node = graph->nodes.items[n];
-        const vd_signature *signature = vd_map_get_text(signatures, node->op);
-        bool is_transfer = vd_node_is(node, "_Send") || vd_node_is(node, "_Recv");
-        if (vd_is_slot(node) && (!is_transfer || node->inputs.count != vd_node_is(node, "_Send")))
-            return vd_fail(err, VD_INVALID_ARGUMENT, "Node '%s' has the reserved attr %s",
-                           node->name, VD_MARK_SLOT);
-        if (signature && !vd_is_slot(node) && vd_node_bind(graph, node, signature, err) != VD_OK)
-            node->signature = NULL;
-    }
-    for (size_t n = 0; n < graph->nodes.count; n++) {
-        const vd_node *node = graph->nodes.items[n];
-        if (node->signature) {
-            VD_TRY(vd_node_blame(node, vd_node_check_inputs(node, err), err));
-            VD_TRY(vd_node_blame(node, check_fed_inputs(graph, node, err), err));
-            continue;
-        }
-        for (size_t i = 0; i < node->inputs.count; i++) {
-            vd_output source = node->inputs.items[i];
-            if (source.node->signature && source.index >= source.node->output_count)
-                return vd_fail(err, VD_INVALID_ARGUMENT,
-                               "Node '%s' uses output %d of node '%s', which has %d outputs",
-                               node->name, source.index, source.node->name,
-                               source.node->output_count);
-        }
-    }
-    return VD_OK;
+    Varden__V1__HashResponse *hash;
+    vd_error err;
+    vd_reading reading = {reader->callee.name};
+    vd_code rc = ask(c, &reader->callee, VD_TASK_METHOD("Hash"), request,
+                     &varden__v1__hash_response__descriptor, &hash, &err);
+    if (rc == VD_OK && strcmp(hash->digest, variable->digest) == 0)
+        return;
+    if (rc == VD_OK)
+        reading.digest = hash->digest;
+    else
+        reading.error = vd_arena_strdup(c->arena, err.message);
+    VD_ARENA_PUSH(c->arena, &variable->disagreements, reading);
+    /* Not again for each of the other variables. */
+    if (rc == VD_DEADLINE_EXCEEDED)
+        note_unreachable(c, reader, &err);
 }
 
-vd_code vd_check_runnable(vd_graph *graph, const vd_signatures *signatures, vd_error *err)
+static void check_owner(checker *c, checked_task *owner)
 {
-    vd_missing_ops missing = {0};
-    vd_node *refused = NULL;
-    for (size_t n = graph->nodes.count; n-- > 0;) {
-        vd_node *node = graph->nodes.items[n];
-        if (!node->signature && !vd_is_slot(node) && vd_location_of(node)->is_varden &&
-            vd_map_get_text(signatures, node->op))
-            refused = node;
+    Varden__V1__ReadRequest read = VARDEN__V1__READ_REQUEST__INIT;
+    Varden__V1__HashRequest request = VARDEN__V1__HASH_REQUEST__INIT;
+    request.owner = (char *)owner->callee.name;
+    request.read = &read;
+    read.pin = owner->pinned->pin;
+    for (; read.index < owner->pinned->n_variables; read.index++) {
+        const Varden__V1__PinnedVariable *pinned = owner->pinned->variables[read.index];
+        vd_checked_variable variable = {owner->callee.name, pinned->container, pinned->name,
+                                        pinned->digest[0] ? pinned->digest : NULL};
+        for (size_t r = 0; variable.digest && r < c->tasks.count; r++)
+            if (c->tasks.items[r].reads)
+                compare(c, &c->tasks.items[r], &request, &variable);
+        VD_ARENA_PUSH(c->arena, &c->report->variables, variable);
     }
-    for (size_t n = 0; n < graph->nodes.count; n++) {
-        const vd_node *node = graph->nodes.items[n];
-        if (!node->signature && !vd_map_get_text(signatures, node->op) &&
-            (vd_location_of(node)->is_varden || vd_node_attr(node, VD_MARK_UNKNOWN_PORTS)) &&
-            !vd_map_get_text(&missing, node->op))
-            vd_map_put_text(&missing, node->op, (void *)node->name);
+    Varden__V1__UnpinRequest unpin = VARDEN__V1__UNPIN_REQUEST__INIT;
+    unpin.pin = read.pin;
+    vd_error err;
+    if (ask(c, &owner->callee, VD_TASK_METHOD("Unpin"), &unpin, NULL, NULL, &err) != VD_OK)
+        note_unreachable(c, owner, &err);
+}
+
+vd_code vd_check_cluster(const char *target, int64_t timeout_ms, vd_arena *arena,
+                         vd_check_report *report, vd_error *err)
+{
+    const char *address;
+    VD_TRY(vd_target_address(target, &address, err));
+    *report = (vd_check_report){0};
+    checker c = {vd_rpc_new(), arena, timeout_ms, report};
+    vd_code rc = find_tasks(&c, vd_arena_strdup(arena, address), err);
+    for (size_t t = 0; t < c.tasks.count; t++) {
+        checked_task *task = &c.tasks.items[t];
+        if (ask(&c, &task->callee, VD_TASK_METHOD("Pin"),
+                &(Varden__V1__PinRequest)VARDEN__V1__PIN_REQUEST__INIT,
+                &varden__v1__pin_response__descriptor, &task->pinned, err) != VD_OK)
+            note_unreachable(&c, task, err);
     }
-    vd_code rc = vd_missing_ops_report(&missing, err);
-    vd_map_clear(&missing, NULL);
-    if (rc == VD_OK && refused)
-        rc = vd_node_blame(refused, vd_bind_new(graph, refused, signatures, err), err);
+    for (size_t t = 0; t < c.tasks.count; t++)
+        if (c.tasks.items[t].pinned)
+            check_owner(&c, &c.tasks.items[t]);
+    for (size_t t = 0; t < c.tasks.count; t++)
+        vd_unref(c.tasks.items[t].callee.channel);
+    vd_rpc_free(c.rpc);
     return rc;
-}
-
-vd_code vd_bind_new(vd_graph *graph, vd_node *node, const vd_signatures *signatures, vd_error *err)
-{
-    return vd_node_bind(graph, node, vd_map_get_text(signatures, node->op), err);
-}
-
-vd_port vd_port_of(vd_output output)
-{
-    if (output.node->signature)
-        return output.node->output_ports[output.index];
-    bool is_typed_feed = vd_is_slot(output.node);
-    return (vd_port){is_typed_feed ? vd_node_type(output.node, "tensor_type", VD_NO_TYPE)
-                                   : VD_NO_TYPE};
-}
-
-/* Goes by the names that TensorFlow's ops give to the attr that types their outputs. */
-static vd_dtype guess_type(vd_output output)
-{
-    static const char *const lists[] = {"output_types",    "Tout",     "dtypes",
-                                        "component_types", "OUT_TYPE", "T"};
-    static const char *const singles[] = {"out_type", "output_type", "Tout", "DstT", "dtype", "T"};
-    for (size_t i = 0; i < VD_COUNT(lists); i++) {
-        const Tensorflow__AttrValue__ListValue *list = vd_node_list(output.node, lists[i]);
-        if ((size_t)output.index < list->n_type)
-            return (vd_dtype)list->type[output.index];
-    }
-    vd_dtype type = VD_NO_TYPE;
-    for (size_t i = 0; type == VD_NO_TYPE && i < VD_COUNT(singles); i++)
-        type = vd_node_type(output.node, singles[i], VD_NO_TYPE);
-    return type;
-}
-
-vd_dtype vd_edge_type(const vd_node *node, size_t input)
-{
-    vd_output source = node->inputs.items[input];
-    vd_dtype type = vd_port_of(source).dtype;
-    if (type != VD_NO_TYPE)
-        return type;
-    return node->signature ? node->input_ports[input].dtype : guess_type(source);
 }

@@ -68,7 +68,7 @@ static vd_code control_loop(partitioning *p, int frame, const vd_location *site,
     if (*out || frame == 0)
         return VD_OK;
     const loop *real = &p->loops[frame];
-    const vd_frame *about = &p->topology->frames.items[frame];
+    const vd_loop_frame *about = &p->topology->frames.items[frame];
     if (real->iterates && real->predicate_count != 1)
         return vd_fail(p->err, VD_INVALID_ARGUMENT,
                        "Loop '%s' spans tasks, so it needs one LoopCond node, but it has %d",

@@ -55,7 +55,7 @@ static vd_code names_of(vd_call *c, const vd_resource *resource, vd_tensor **out
     return VD_OK;
 }
 
-static vd_code dereference(vd_call *c, int i)
+vd_code vd_call_dereference(vd_call *c, int i)
 {
     vd_resource *resource;
     VD_TRY(vd_input_resource(c, i, NULL, &resource));
@@ -73,7 +73,7 @@ vd_code vd_call_settle_input(vd_call *c, int i)
 {
     vd_port port = c->kernel->node->input_ports[i];
     if (c->in[i]->dtype == VD_REF && !port.is_ref)
-        VD_TRY(dereference(c, i));
+        VD_TRY(vd_call_dereference(c, i));
     vd_dtype wanted = port.is_ref ? VD_REF : port.dtype;
     if (c->in[i]->dtype != wanted)
         return vd_invalid(c, "Input %d (%s) should be %s, but is %s", i, vd_input_name(c, i),

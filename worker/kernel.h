@@ -24,6 +24,9 @@ static inline vd_call vd_call_begin(const vd_kernel *kernel, vd_tensor **in, vd_
                      .err = err};
 }
 
+/* Replaces input `i`, a VD_REF, by the value of its variable. */
+VD_NODISCARD vd_code vd_call_dereference(vd_call *c, int i);
+
 /* Gives input `i` the type of its port, reading the variable if it is a reference, or fails. */
 VD_NODISCARD vd_code vd_call_settle_input(vd_call *c, int i);
 

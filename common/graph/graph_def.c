@@ -107,3 +107,14 @@ Tensorflow__GraphDef *vd_graph_export(const vd_graph *graph, size_t first, vd_ar
         export_node(graph->nodes.items[first + i], def->node[i], arena);
     return def;
 }
+
+Tensorflow__FunctionDefLibrary *vd_graph_export_functions(const vd_graph *graph, vd_arena *arena)
+{
+    Tensorflow__FunctionDefLibrary *library =
+        vd_message_new(arena, &tensorflow__function_def_library__descriptor);
+    library->function =
+        vd_arena_alloc(arena, vd_map_count(&graph->functions), sizeof *library->function);
+    for (vd_map_entry *e = graph->functions.first; e; e = vd_map_next(e))
+        library->function[library->n_function++] = vd_map_value(e);
+    return library;
+}

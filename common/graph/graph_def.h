@@ -13,4 +13,6 @@ VD_NODISCARD vd_code vd_graph_import(vd_graph *graph, const Tensorflow__GraphDef
  * graph's memory alive. */
 Tensorflow__GraphDef *vd_graph_export(const vd_graph *graph, size_t first, vd_arena *arena);
 
+Tensorflow__FunctionDefLibrary *vd_graph_export_functions(const vd_graph *graph, vd_arena *arena);
+
 #endif

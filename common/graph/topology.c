@@ -116,7 +116,7 @@ static vd_code enter_frame(vd_topology *t, const vd_node *node, vd_map *by_name,
     const char *name = vd_node_text(t->arena, node, "frame_name", "");
     int *known = vd_map_get_text(by_name, name);
     if (!known) {
-        vd_frame frame = {name, parent, t->frames.items[parent].depth + 1};
+        vd_loop_frame frame = {name, parent, t->frames.items[parent].depth + 1};
         if (frame.depth > VD_MAX_LOOP_DEPTH)
             return vd_fail(err, VD_INVALID_ARGUMENT, "Loop '%s' is nested more than %d deep", name,
                            VD_MAX_LOOP_DEPTH);
@@ -171,7 +171,7 @@ vd_code vd_topology_build(const vd_graph *graph, vd_topology *topology, vd_error
     t->flow = vd_arena_alloc(t->arena, count, sizeof *t->flow);
     t->frame = vd_arena_alloc(t->arena, count, sizeof *t->frame);
     t->output_frame = vd_arena_alloc(t->arena, count, sizeof *t->output_frame);
-    VD_ARENA_PUSH(t->arena, &t->frames, (vd_frame){"", -1, 0});
+    VD_ARENA_PUSH(t->arena, &t->frames, (vd_loop_frame){"", -1, 0});
     for (size_t n = 0; n < count; n++)
         t->flow[n] = vd_node_flow(graph->nodes.items[n]);
     index_edges(graph, t);

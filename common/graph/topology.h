@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     const char *name;
     int parent, depth;
-} vd_frame;
+} vd_loop_frame;
 
 /* A picture of the graph as it was. Arrays are indexed by node id. */
 typedef struct {
@@ -41,7 +41,8 @@ typedef struct {
     vd_flow *flow;
     int *frame;        /* Where the node runs: for Enter the outer frame, for Exit the inner. */
     int *output_frame; /* Where its outputs arrive. */
-    VD_VEC(vd_frame) frames; /* Frame 0 is outside all loops; a parent precedes its children. */
+    VD_VEC(vd_loop_frame)
+        frames; /* Frame 0 is outside all loops; a parent precedes its children. */
 } vd_topology;
 
 /* Refuses a cycle, naming its nodes, and a node whose inputs come from different frames. The

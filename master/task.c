@@ -1,0 +1,60 @@
+#include "master/task.h"
+
+#include "master/coordinator.h"
+#include "master/services.h"
+#include "master/step.h"
+#include "worker/services.h"
+
+static const vd_time tick_period = 25 * VD_MILLISECOND, tidy_period = VD_SECOND;
+
+static void tick(void *context, vd_time now)
+{
+    vd_task *task = context;
+    vd_master_tick(task->master, now);
+    if (now >= task->next_tidy) {
+        task->next_tidy = now + tidy_period;
+        vd_worker_tidy(task->worker, now);
+    }
+}
+
+static vd_code serve(vd_task *task, const char *address, vd_error *err)
+{
+    vd_worker *worker = task->worker;
+    vd_services *services = &task->services;
+    *services = (vd_services){vd_arena_new(), worker->blocking, worker->self->text};
+    vd_add_master_service(services, task->master);
+    vd_add_worker_service(services, worker);
+    vd_add_coordinator_service(services, task->master);
+    vd_add_task_service(services, worker);
+    VD_ARENA_PUSH(services->arena, &services->methods, vd_links_method(worker->transport->links));
+    return vd_rpc_listen(worker->transport->rpc, address, services->methods.items,
+                         services->methods.count, &task->port, err);
+}
+
+vd_code vd_task_start(const vd_task_config *config, const char *listen, vd_task **out,
+                      vd_error *err)
+{
+    vd_task *task = VD_NEW(vd_task);
+    task->worker = vd_worker_new(config, listen != NULL);
+    task->master = vd_master_new(task->worker);
+    vd_code rc = listen ? serve(task, listen, err) : VD_OK;
+    if (rc != VD_OK) {
+        vd_task_free(task);
+        return rc;
+    }
+    task->ticker = vd_ticker_start(tick_period, tick, task);
+    *out = task;
+    return VD_OK;
+}
+
+void vd_task_free(vd_task *task)
+{
+    if (!task)
+        return;
+    vd_ticker_stop(task->ticker);
+    vd_worker_stop(task->worker);
+    vd_master_free(task->master);
+    vd_worker_free(task->worker);
+    vd_unref(task->services.arena);
+    free(task);
+}

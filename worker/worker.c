@@ -1,0 +1,273 @@
+#include "worker/worker.h"
+
+#include <inttypes.h>
+
+#include "common/cpu.h"
+#include "common/hash.h"
+#include "worker/link_events.h"
+#include "worker/pins.h"
+
+enum { MAX_BLOCKING_THREADS = 256 };
+
+/* A step with no run is kept for late messages: briefly as a record of its failure, and otherwise
+ * for a peer that has yet to start it or to pull its values. */
+static const vd_time failed_step_life = 10 * VD_SECOND, idle_step_life = 600 * VD_SECOND;
+
+static const vd_error stopping = {VD_UNAVAILABLE, "The task is stopping"};
+
+typedef VD_VEC(void *) references;
+
+vd_worker *vd_worker_new(const vd_task_config *config, bool has_socket)
+{
+    vd_worker *worker = VD_NEW(vd_worker);
+    worker->config = *config;
+    vd_ref(config->cluster);
+    const vd_member *self = worker->self = &config->cluster->members.items[config->member];
+    worker->incarnation = vd_random_id();
+    worker->ops = vd_op_table_new();
+    worker->env = (vd_environment){
+        .job = self->name.job,
+        .task = self->text,
+        .seed = config->seed,
+        .shared = vd_store_new(),
+        .pool = vd_pool_new(config->threads > 0 ? config->threads : vd_cpu_count()),
+        .buffers = vd_buffers_new(),
+    };
+    worker->blocking = vd_pool_new(MAX_BLOCKING_THREADS);
+    worker->request_ids = vd_request_ids_new();
+    pthread_mutex_init(&worker->mutex, NULL);
+    vd_worker_add_session(
+        worker, "",
+        vd_worker_session_new(&worker->env, config->cluster, config->member, false, "", 0));
+    vd_identity identity = {self->address, self->text, worker->incarnation, config->seed};
+    if (has_socket)
+        worker->transport =
+            vd_transport_new(worker->env.buffers, &identity, &vd_worker_link_events, worker);
+    return worker;
+}
+
+/* Steps are handled outside the lock, because failing one may end it and come back here. */
+static references list_steps(vd_worker *worker)
+{
+    references steps = {0};
+    pthread_mutex_lock(&worker->mutex);
+    for (vd_map_entry *e = worker->steps.first; e; e = vd_map_next(e))
+        VD_PUSH(&steps, vd_ref(vd_map_value(e)));
+    pthread_mutex_unlock(&worker->mutex);
+    return steps;
+}
+
+static void release_all(references list)
+{
+    for (size_t i = 0; i < list.count; i++)
+        vd_unref(list.items[i]);
+    free(list.items);
+}
+
+void vd_worker_stop(vd_worker *worker)
+{
+    pthread_mutex_lock(&worker->mutex);
+    worker->stopping = true;
+    pthread_mutex_unlock(&worker->mutex);
+    references steps = list_steps(worker);
+    for (size_t i = 0; i < steps.count; i++)
+        vd_step_abort(steps.items[i], &stopping);
+    release_all(steps);
+    if (worker->transport)
+        vd_rpc_stop(worker->transport->rpc);
+    vd_pool_free(worker->blocking);
+    vd_pool_free(worker->env.pool);
+}
+
+void vd_worker_free(vd_worker *worker)
+{
+    vd_unref(worker->batched);
+    vd_map_clear(&worker->steps, vd_unref);
+    vd_map_clear(&worker->programs, vd_unref);
+    vd_map_clear(&worker->sessions, vd_unref);
+    vd_map_clear(&worker->pins, vd_unref);
+    vd_transport_free(worker->transport);
+    vd_request_ids_free(worker->request_ids);
+    vd_unref(worker->env.shared);
+    vd_unref(worker->env.buffers);
+    vd_unref(worker->ops);
+    vd_unref(worker->config.cluster);
+    pthread_mutex_destroy(&worker->mutex);
+    free(worker);
+}
+
+void vd_worker_tidy(vd_worker *worker, vd_time now)
+{
+    references steps = list_steps(worker);
+    for (size_t i = 0; i < steps.count; i++) {
+        vd_step *step = steps.items[i];
+        bool failed = vd_rendezvous_failure(&step->rendezvous);
+        /* Anyone else who holds the step, such as its master, will close it. */
+        bool unattended = atomic_load(&step->base.references) <= 2;
+        if (vd_step_watch(step, now) > (failed ? failed_step_life : idle_step_life) && unattended)
+            vd_worker_close_step(worker, step->id);
+    }
+    release_all(steps);
+    vd_pins_expire(worker, now);
+    vd_buffers_trim(worker->env.buffers);
+}
+
+static bool is_outlived_by(const vd_worker_session *old, const vd_worker_session *session)
+{
+    return session->master_incarnation && old->master_incarnation &&
+           old->master_incarnation != session->master_incarnation &&
+           strcmp(old->master_task, session->master_task) == 0;
+}
+
+void vd_worker_add_session(vd_worker *worker, const char *handle, vd_worker_session *session)
+{
+    VD_VEC(char *) outlived = {0};
+    pthread_mutex_lock(&worker->mutex);
+    for (vd_map_entry *e = worker->sessions.first; e; e = vd_map_next(e))
+        if (is_outlived_by(vd_map_value(e), session))
+            VD_PUSH(&outlived, vd_strdup(vd_map_key(e)));
+    if (!vd_map_get_text(&worker->sessions, handle))
+        vd_map_put_text(&worker->sessions, handle, vd_ref(session));
+    pthread_mutex_unlock(&worker->mutex);
+    vd_unref(session);
+    for (size_t i = 0; i < outlived.count; i++) {
+        vd_worker_delete_session(worker, outlived.items[i]);
+        free(outlived.items[i]);
+    }
+    free(outlived.items);
+}
+
+void vd_worker_delete_session(vd_worker *worker, const char *handle)
+{
+    static const vd_error closed = {VD_CANCELLED, "The session was closed"};
+    references programs = {0};
+    pthread_mutex_lock(&worker->mutex);
+    vd_worker_session *session = handle[0] ? vd_map_remove_text(&worker->sessions, handle) : NULL;
+    for (vd_map_entry *e = worker->programs.first; session && e;) {
+        vd_program *program = vd_map_value(e);
+        if (program->session == session) {
+            VD_PUSH(&programs, program);
+            e = vd_map_erase(&worker->programs, e);
+        } else {
+            e = vd_map_next(e);
+        }
+    }
+    pthread_mutex_unlock(&worker->mutex);
+    if (session)
+        vd_worker_abort_steps(worker, session, NULL, &closed);
+    release_all(programs);
+    vd_unref(session);
+}
+
+static vd_code no_session(const vd_worker *worker, const char *handle, vd_error *err)
+{
+    return vd_fail(err, VD_ABORTED, "Session handle is not found: %s. %s may have restarted.",
+                   handle, worker->self->text);
+}
+
+vd_code vd_worker_find_session(vd_worker *worker, const char *handle, vd_worker_session **out,
+                               vd_error *err)
+{
+    pthread_mutex_lock(&worker->mutex);
+    *out = vd_ref(vd_map_get_text(&worker->sessions, handle));
+    pthread_mutex_unlock(&worker->mutex);
+    return *out ? VD_OK : no_session(worker, handle, err);
+}
+
+vd_code vd_worker_register(vd_worker *worker, const char *session_handle, vd_graph *graph,
+                           uint64_t *id, vd_error *err)
+{
+    vd_worker_session *session;
+    vd_program *program = NULL;
+    vd_code rc = vd_worker_find_session(worker, session_handle, &session, err);
+    if (rc == VD_OK)
+        rc = vd_program_new(graph, worker->ops, session, &program, err);
+    else
+        vd_graph_free(graph);
+    if (rc == VD_OK) {
+        *id = vd_random_id();
+        pthread_mutex_lock(&worker->mutex);
+        if (vd_map_get_text(&worker->sessions, session_handle) == session)
+            vd_map_put(&worker->programs, id, sizeof *id, vd_ref(program));
+        else
+            rc = no_session(worker, session_handle, err);
+        pthread_mutex_unlock(&worker->mutex);
+    }
+    vd_unref(program);
+    vd_unref(session);
+    return rc;
+}
+
+static void *remove_by_id(vd_worker *worker, vd_map *map, uint64_t id)
+{
+    pthread_mutex_lock(&worker->mutex);
+    void *value = vd_map_remove(map, &id, sizeof id);
+    pthread_mutex_unlock(&worker->mutex);
+    return value;
+}
+
+void vd_worker_deregister(vd_worker *worker, uint64_t id)
+{
+    vd_unref(remove_by_id(worker, &worker->programs, id));
+}
+
+vd_code vd_worker_find_program(vd_worker *worker, uint64_t id, vd_program **out, vd_error *err)
+{
+    pthread_mutex_lock(&worker->mutex);
+    *out = vd_ref(vd_map_get(&worker->programs, &id, sizeof id));
+    pthread_mutex_unlock(&worker->mutex);
+    if (!*out)
+        return vd_fail(err, VD_ABORTED,
+                       "Graph handle is not found: %016" PRIx64 ". %s may have restarted.", id,
+                       worker->self->text);
+    return VD_OK;
+}
+
+vd_step *vd_worker_open_step(vd_worker *worker, uint64_t id)
+{
+    pthread_mutex_lock(&worker->mutex);
+    vd_step *step = vd_map_get(&worker->steps, &id, sizeof id);
+    if (!step) {
+        step = vd_step_new(id);
+        vd_map_put(&worker->steps, &id, sizeof id, step);
+        if (worker->stopping)
+            vd_rendezvous_fail(&step->rendezvous, &stopping);
+    }
+    vd_ref(step);
+    pthread_mutex_unlock(&worker->mutex);
+    return step;
+}
+
+void vd_worker_close_step(vd_worker *worker, uint64_t id)
+{
+    vd_step *step = remove_by_id(worker, &worker->steps, id);
+    if (step && !vd_is_sole_reference(step)) {
+        vd_error err;
+        vd_error_set(&err, VD_ABORTED, "Cleanup %lld", (long long)id);
+        vd_step_abort(step, &err);
+    }
+    vd_unref(step);
+}
+
+void vd_worker_forget_step(vd_worker *worker, uint64_t id)
+{
+    vd_unref(remove_by_id(worker, &worker->steps, id));
+}
+
+void vd_worker_abort_steps(vd_worker *worker, const vd_worker_session *session, const vd_link *link,
+                           const vd_error *why)
+{
+    references steps = list_steps(worker);
+    for (size_t i = 0; i < steps.count; i++)
+        if (vd_step_involves(steps.items[i], session, link))
+            vd_step_abort(steps.items[i], why);
+    release_all(steps);
+}
+
+void vd_worker_clear(vd_worker *worker, char *const *containers, size_t count)
+{
+    if (count == 0)
+        vd_store_clear(worker->env.shared, worker->env.job);
+    for (size_t i = 0; i < count; i++)
+        vd_store_clear(worker->env.shared, containers[i][0] ? containers[i] : worker->env.job);
+}

@@ -1,0 +1,87 @@
+/* The worker half of a task: its sessions, the programs registered in them, and the steps under
+ * way. Any thread. */
+#ifndef VD_WORKER_WORKER_H
+#define VD_WORKER_WORKER_H
+
+#include "common/rpc/service.h"
+#include "worker/request_ids.h"
+#include "worker/step.h"
+
+/* How a varden task describes its devices in GetStatus, by which others know to push to it. */
+#define VD_DEVICE_DESCRIPTION "varden"
+
+typedef struct {
+    vd_cluster *cluster;
+    int member, coordinator;
+    uint64_t seed;
+    int threads, cpu_devices;
+} vd_task_config;
+
+/* What the master half of the task hears from the links. On the I/O thread. */
+typedef struct {
+    void (*part_ended)(void *context, uint64_t step, vd_link *link, const vd_error *failure);
+    void (*link_down)(void *context, vd_link *link, const vd_error *why);
+    void *context;
+} vd_link_listener;
+
+typedef struct {
+    vd_task_config config;
+    const vd_member *self;
+    uint64_t incarnation;
+    vd_op_table *ops;
+    vd_environment env;
+    vd_pool *blocking;       /* For work that waits, or that would hold up steps. */
+    vd_transport *transport; /* NULL on a task with no socket. */
+    vd_request_ids *request_ids;
+    vd_link_listener listener;
+    vd_step *batched; /* The I/O thread's: a step that has new values and is yet to be driven. */
+
+    pthread_mutex_t mutex;
+    vd_map sessions;              /* By handle. */
+    vd_map programs, steps, pins; /* By 64-bit id. */
+    bool stopping;
+} vd_worker;
+
+vd_worker *vd_worker_new(const vd_task_config *config, bool has_socket);
+
+/* Fails every step, stops serving, and waits for all threads. */
+void vd_worker_stop(vd_worker *worker);
+void vd_worker_free(vd_worker *worker);
+
+/* About once a second: explains long waits, and drops what a vanished peer left behind. */
+void vd_worker_tidy(vd_worker *worker, vd_time now);
+
+/* Takes over `session`. A repeat is ignored. A master that has restarted loses its old sessions. */
+void vd_worker_add_session(vd_worker *worker, const char *handle, vd_worker_session *session);
+
+/* Frees its programs and cancels its steps. An unknown handle is no error. */
+void vd_worker_delete_session(vd_worker *worker, const char *handle);
+
+/* A new reference. The handle "" names a session that always exists. */
+VD_NODISCARD vd_code vd_worker_find_session(vd_worker *worker, const char *handle,
+                                            vd_worker_session **out, vd_error *err);
+
+/* Takes over `graph`, also on failure. The id is never used again, not even after a restart. */
+VD_NODISCARD vd_code vd_worker_register(vd_worker *worker, const char *session_handle,
+                                        vd_graph *graph, uint64_t *id, vd_error *err);
+void vd_worker_deregister(vd_worker *worker, uint64_t id);
+VD_NODISCARD vd_code vd_worker_find_program(vd_worker *worker, uint64_t id, vd_program **out,
+                                            vd_error *err);
+
+/* A new reference to the step, which is made if need be. */
+vd_step *vd_worker_open_step(vd_worker *worker, uint64_t id);
+
+/* Forgets the step, and fails whatever still waits in it. */
+void vd_worker_close_step(vd_worker *worker, uint64_t id);
+
+/* Forgets a step in which nothing can be waiting, without touching its values. */
+void vd_worker_forget_step(vd_worker *worker, uint64_t id);
+
+/* Fails the steps that vd_step_involves picks. */
+void vd_worker_abort_steps(vd_worker *worker, const vd_worker_session *session, const vd_link *link,
+                           const vd_error *why);
+
+/* Empties the named containers, or the default one if none is named. */
+void vd_worker_clear(vd_worker *worker, char *const *containers, size_t count);
+
+#endif

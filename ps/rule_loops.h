@@ -184,22 +184,31 @@ LOOP(centered_rmsprop)
     }
 }
 
-VD_INLINE void TYPED(ftrl_with)(void *const *state, const T *g, int64_t count,
-                                const vd_hyper *hyper, T shrinkage, T power)
+/* `is_root` is a constant at each call, so that the usual power's loop has no pow and vectorizes. */
+VD_INLINE void TYPED(ftrl_body)(void *const *state, const T *g, int64_t count,
+                                const vd_hyper *hyper, T shrinkage, T power, bool is_root)
 {
     T *var = state[0], *accum = state[1], *linear = state[2];
     const T lr = H(0), scale = hyper->option ? lr : 1, divisor = hyper->option ? 1 : lr;
     const T l1 = H(1) * scale, l2 = 2 * H(2) * scale;
-    const bool is_root = power == (T)-0.5;
     for (int64_t i = 0; i < count; i++) {
         T sum = accum[i] + g[i] * g[i];
         T before = is_root ? sqrt(accum[i]) : pow(accum[i], -power);
         T after = is_root ? sqrt(sum) : pow(sum, -power);
         T z = linear[i] +=
             (g[i] + 2 * shrinkage * var[i]) * scale - (after - before) / divisor * var[i];
-        var[i] = fabs(z) > l1 ? (l1 * TYPED(sign)(z) - z) / (after / divisor + l2) : 0;
+        var[i] = fabs(z) > l1 ? (copysign(l1, z) - z) / (after / divisor + l2) : 0;
         accum[i] = sum;
     }
+}
+
+VD_INLINE void TYPED(ftrl_with)(void *const *state, const T *g, int64_t count,
+                                const vd_hyper *hyper, T shrinkage, T power)
+{
+    if (power == (T)-0.5)
+        TYPED(ftrl_body)(state, g, count, hyper, shrinkage, power, true);
+    else
+        TYPED(ftrl_body)(state, g, count, hyper, shrinkage, power, false);
 }
 
 VECTORIZED_LOOP(ftrl)
@@ -219,8 +228,8 @@ VD_INLINE void TYPED(sign_with)(void *const *state, const T *g, int64_t count, T
     T *var = state[0], *m = state[1];
     for (int64_t i = 0; i < count; i++) {
         T mean = m[i] = m[i] * beta + g[i] * (1 - beta);
-        T agreement = TYPED(sign)(g[i]) * TYPED(sign)(mean);
-        var[i] -= (agreement > 0 ? along : agreement < 0 ? against : neither) * g[i];
+        T rate = (g[i] > 0) == (mean > 0) ? along : against;
+        var[i] -= (mean == 0 ? neither : rate) * g[i];
     }
 }
 

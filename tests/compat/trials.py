@@ -1,5 +1,6 @@
 """Builds one seed of a case, derives damaged inputs from it, and runs them on a target."""
 
+import re
 import tempfile
 import zlib
 from contextlib import ExitStack
@@ -34,6 +35,19 @@ def _session_config():
     config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     return config
+
+
+def _plain(fetches):
+    """Without the named tuples of tf.raw_ops, which cannot be pickled."""
+    if isinstance(fetches, dict):
+        return {key: _plain(value) for key, value in fetches.items()}
+    return [_plain(f) for f in fetches] if isinstance(fetches, list | tuple) else fetches
+
+
+def _failure(error):
+    """Without the Python traceback that the client wraps around the kernel's words."""
+    words = re.split(r"\nNode: '.*'\n", error.message)[-1].partition("\nOriginal stack trace")[0]
+    return Failure(type(error).__name__.removesuffix("Error"), words)
 
 
 def _damage(g, value):
@@ -88,9 +102,9 @@ class Experiment(ExitStack):
         for step in self.steps:
             try:
                 feeds = self.trials[number].feeds | step.feeds
-                outcomes.append(self._session.run(step.fetches, feeds))
+                outcomes.append(self._session.run(_plain(step.fetches), feeds))
             except tf.errors.OpError as error:
-                outcomes.append(Failure(type(error).__name__.removesuffix("Error"), error.message))
+                outcomes.append(_failure(error))
                 if number > 0:
                     break
         return outcomes

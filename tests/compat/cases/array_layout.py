@@ -90,7 +90,8 @@ def batch_blocks(g, op):
         shape, name = [g.size(2) * int(np.prod(block)), *counts, *rest], "crops"
     arguments = {name: g.feed(edges, g.index_type()), "input": g.tensor(shape, g.dtype(NUMBERS))}
     if is_general:
-        return op(block_shape=g.feed(block, g.index_type()), **arguments)
+        sides = g.feed(block, g.index_type())
+        return op(block_shape=tf.reshape(sides, [len(block)]), **arguments)
     return op(block_size=block[0], **arguments)
 
 

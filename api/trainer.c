@@ -122,8 +122,10 @@ static vd_code run_sync(varden_trainer *t, const request *r, varden_status *stat
 {
     if (!is_last_own_replica(t))
         return run(t, r, NULL, NULL, 1, &t->update, status);
-    VD_TRY(run(t, r, NULL, NULL, t->worker == 0 ? 2 : 1,
-               (varden_op *[]){t->update_and_wait, t->record}, status));
+    /* Whoever finds training over must also find the last step counted. */
+    bool records = t->worker == 0 || t->next_step + 1 == t->steps;
+    VD_TRY(run(t, r, NULL, NULL, records ? 2 : 1, (varden_op *[]){t->update_and_wait, t->record},
+               status));
     t->next_step++;
     return VD_OK;
 }

@@ -1,0 +1,76 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "deploy/command.h"
+#include "master/check.h"
+
+static void print_variable(const vd_checked_variable *variable)
+{
+    const char *verdict = variable->disagreements.count ? "DIFFERS" : "ok";
+    printf("%-13s  %-32s  %s  %s", variable->digest ? verdict : "UNINITIALIZED",
+           variable->digest ? variable->digest : "-", variable->owner, variable->name);
+    if (variable->container[0] && strcmp(variable->container, "localhost") != 0)
+        printf(" (container %s)", variable->container);
+    putchar('\n');
+    for (size_t i = 0; i < variable->disagreements.count; i++) {
+        const vd_reading *reading = &variable->disagreements.items[i];
+        printf("  %s %s %s\n", reading->reader, reading->digest ? "read" : "could not read it:",
+               reading->digest ? reading->digest : reading->error);
+    }
+}
+
+static vd_code judge(const vd_check_report *report, vd_error *err)
+{
+    size_t uninitialized = 0, differing = 0;
+    for (size_t i = 0; i < report->variables.count; i++) {
+        const vd_checked_variable *variable = &report->variables.items[i];
+        print_variable(variable);
+        uninitialized += !variable->digest;
+        differing += variable->disagreements.count > 0;
+    }
+    for (size_t i = 0; i < report->unreachable.count; i++)
+        printf("%-13s  %s\n", "UNREACHABLE", report->unreachable.items[i]);
+    if (uninitialized || differing || report->unreachable.count)
+        return vd_fail(err, VD_FAILED_PRECONDITION,
+                       "of %zu variables, %zu uninitialized and %zu in disagreement; %zu tasks "
+                       "unreachable",
+                       report->variables.count, uninitialized, differing,
+                       report->unreachable.count);
+    if (report->variables.count)
+        printf("All %zu readers agree on all %zu variables.\n", report->reader_count,
+               report->variables.count);
+    else
+        printf("Every task answers, and none has a variable yet.\n");
+    return VD_OK;
+}
+
+static vd_code run(vd_arguments *arguments, vd_error *err)
+{
+    double seconds = 10;
+    const vd_flag flags[] = {
+        {"timeout", NULL, "SECONDS", "How long a task may take over each answer", .real = &seconds,
+         .min = 0.01, .max = 86400},
+    };
+    vd_parse_flags(arguments, flags, VD_COUNT(flags));
+
+    vd_arena *arena = vd_arena_new();
+    const char *target = arguments->words[0];
+    if (!strstr(target, "://"))
+        target = vd_arena_format(arena, "grpc://%s", target);
+    vd_check_report report;
+    vd_code rc = vd_check_cluster(target, (int64_t)(seconds * 1000), arena, &report, err);
+    if (rc == VD_OK)
+        rc = judge(&report, err);
+    vd_unref(arena);
+    return rc;
+}
+
+const vd_command vd_command_check = {
+    .name = "check",
+    .summary = "Have every worker read and hash one version of each variable",
+    .operands = "TARGET",
+    .min_operands = 1,
+    .max_operands = 1,
+    .example = "varden check grpc://127.0.0.1:2222",
+    .run = run,
+};

@@ -50,6 +50,8 @@ target_link_libraries(varden_deploy PUBLIC varden_core)
 add_executable(varden deploy/main.c)
 target_link_libraries(varden PRIVATE varden_deploy)
 
+add_subdirectory(examples)
+
 if(VARDEN_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,15 +1,25 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/device_name.h"
 #include "deploy/command.h"
 #include "master/check.h"
+
+/* The default container is named after the job. */
+static bool is_in_default_container(const vd_checked_variable *variable)
+{
+    vd_device_name owner;
+    vd_error ignored;
+    return vd_device_parse(variable->owner, &owner, &ignored) == VD_OK &&
+           !strcmp(variable->container, owner.job);
+}
 
 static void print_variable(const vd_checked_variable *variable)
 {
     const char *verdict = variable->disagreements.count ? "DIFFERS" : "ok";
     printf("%-13s  %-32s  %s  %s", variable->digest ? verdict : "UNINITIALIZED",
            variable->digest ? variable->digest : "-", variable->owner, variable->name);
-    if (variable->container[0] && strcmp(variable->container, "localhost") != 0)
+    if (!is_in_default_container(variable))
         printf(" (container %s)", variable->container);
     putchar('\n');
     for (size_t i = 0; i < variable->disagreements.count; i++) {

@@ -46,7 +46,8 @@ static void assert_same_frame(const vd_frame *a, const vd_frame *b)
     assert_true(a->graph == b->graph && a->flags == b->flags && a->code == b->code);
     assert_memory_equal(&a->key, &b->key, sizeof a->key);
     assert_string_equal(a->message, b->message);
-    assert_true(a->tensor && b->tensor ? same_tensor(a->tensor, b->tensor) : a->tensor == b->tensor);
+    assert_true(a->tensor && b->tensor ? same_tensor(a->tensor, b->tensor)
+                                       : a->tensor == b->tensor);
 }
 
 void assert_same_frames(const frame_log *sent, const frame_log *received)

@@ -101,7 +101,8 @@ static void other_steps_overtake_a_large_tensor(void **state)
     assert_int_equal(f->received.frames.items[3].type, VD_FRAME_DONE);
 }
 
-#define BYTES(...) ((ProtobufCBinaryData){sizeof((uint8_t[]){__VA_ARGS__}), (uint8_t[]){__VA_ARGS__}})
+#define BYTES(...)                                                                                 \
+    ((ProtobufCBinaryData){sizeof((uint8_t[]){__VA_ARGS__}), (uint8_t[]){__VA_ARGS__}})
 #define TENSOR_OF(dtype) VD_FRAME_TENSOR, 1, 0, 0, 0, dtype
 #define TERABYTE 0x80, 0x80, 0x80, 0x80, 0x80, 0x20
 

@@ -12,7 +12,7 @@ typedef struct {
     char address[32];
     frame_log sent, received;
     tally frames, batches, streams, downs;
-    vd_error why;
+    vd_error whys[12];
 } task;
 
 typedef struct {
@@ -39,7 +39,7 @@ static void on_down(void *context, vd_link *link, const vd_error *why)
 {
     (void)link;
     task *t = context;
-    t->why = *why;
+    t->whys[t->downs.count] = *why;
     tally_raise(&t->downs);
 }
 
@@ -58,8 +58,9 @@ static void start_task(task *t, const char *name, uint64_t incarnation, uint64_t
     int port;
     t->rpc = vd_rpc_new();
     vd_method method = {VD_LINK_PATH, .context = t, .stream = accept_stream};
-    assert_ok(vd_rpc_listen(t->rpc, *t->address ? t->address : "127.0.0.1:0", &method, 1, &port, &err),
-              &err);
+    assert_ok(
+        vd_rpc_listen(t->rpc, *t->address ? t->address : "127.0.0.1:0", &method, 1, &port, &err),
+        &err);
     snprintf(t->address, sizeof t->address, "127.0.0.1:%d", port);
     t->links = vd_links_new(t->rpc, NULL, &(vd_identity){t->address, name, incarnation, seed},
                             &(vd_link_events){on_frame, on_batch_end, on_down}, t);
@@ -107,6 +108,12 @@ static vd_link *get(fixture *f, task *from, const char *address)
     vd_arena_keep(f->arena, link);
     vd_unref(link);
     return link;
+}
+
+static void assert_down(task *t, int which, vd_code code, const char *text)
+{
+    tally_await(&t->downs, which + 1);
+    assert_error(t->whys[which].code, &t->whys[which], code, text);
 }
 
 /* Sends a frame and waits for it. */
@@ -177,8 +184,7 @@ static void a_lost_peer_takes_the_link_down_for_good(void **state)
     ping(f, &f->b, &f->a);
     end_task(&f->b);
     assert_int_equal(f->b.downs.count, 1);
-    tally_await(&f->a.downs, 1);
-    assert_error(f->a.why.code, &f->a.why, VD_UNAVAILABLE, "/job:b at 127.0.0.1");
+    assert_down(&f->a, 0, VD_UNAVAILABLE, "/job:b at 127.0.0.1");
 
     vd_link *in_vain = get(f, &f->a, f->b.address);
     tally_await(&f->a.downs, 2);
@@ -197,9 +203,8 @@ static void a_link_can_be_replaced_at_once(void **state)
     fixture *f = *state;
     for (int i = 0; i < 10; i++)
         vd_link_close(ping(f, &f->a, &f->b), "it is silent");
-    tally_await(&f->a.downs, 10);
     tally_await(&f->b.downs, 10);
-    assert_contains(f->a.why.message, "it is silent");
+    assert_down(&f->a, 9, VD_UNAVAILABLE, "it is silent");
     vd_rpc_stop(f->a.rpc);
     assert_false(vd_link_is_up(get(f, &f->a, f->b.address), NULL));
 }
@@ -213,9 +218,7 @@ static void different_seeds_refuse_each_other(void **state)
     vd_code rc = vd_link_add(link, &(vd_frame){VD_FRAME_CLEANUP, 1}, &f->err);
     assert_true(rc == VD_OK || rc == VD_FAILED_PRECONDITION);
     vd_link_flush(link);
-    tally_await(&f->a.downs, 1);
-    assert_error(f->a.why.code, &f->a.why, VD_FAILED_PRECONDITION,
-                 "/job:a has the cluster seed 7 and /job:b has 8");
+    assert_down(&f->a, 0, VD_FAILED_PRECONDITION, "/job:a has the cluster seed 7 and /job:b has 8");
     assert_int_equal(f->b.frames.count, 0);
 }
 
@@ -230,11 +233,10 @@ static void raw_stream_closed(void *context, const vd_error *status)
     on_down(context, NULL, status);
 }
 
-/* Sends b one byte, with or without a hello before it, and returns how the stream ends. */
-static vd_code send_raw(fixture *f, bool hello, uint8_t byte)
+/* Sends b one byte, with or without a hello before it. */
+static void send_raw(fixture *f, bool hello, uint8_t byte)
 {
     static const vd_stream_events events = {ignore_message, NULL, raw_stream_closed};
-    int before = f->a.downs.count;
     vd_channel *channel = vd_channel_new(f->a.rpc, f->b.address);
     vd_stream *stream = vd_stream_new(channel, VD_LINK_PATH);
     assert_true(vd_stream_start(stream, &events, &f->a));
@@ -247,21 +249,19 @@ static vd_code send_raw(fixture *f, bool hello, uint8_t byte)
     vd_stream_write(stream, &rope);
     vd_unref(stream);
     vd_unref(channel);
-    tally_await(&f->a.downs, before + 1);
-    return f->a.why.code;
 }
 
 static void bad_bytes_close_only_their_stream(void **state)
 {
     fixture *f = *state;
     vd_link *link = ping(f, &f->a, &f->b);
-    assert_error(send_raw(f, false, VD_LINK_VERSION + 1), &f->a.why, VD_FAILED_PRECONDITION,
-                 "version");
-    assert_error(send_raw(f, false, VD_LINK_VERSION), &f->a.why, VD_INVALID_ARGUMENT,
-                 "malformed hello");
-    assert_error(send_raw(f, true, 99), &f->a.why, VD_UNAVAILABLE, "malformed frame");
-    tally_await(&f->b.downs, 1);
-    assert_contains(f->b.why.message, "/job:raw");
+    send_raw(f, false, VD_LINK_VERSION + 1);
+    assert_down(&f->a, 0, VD_FAILED_PRECONDITION, "version");
+    send_raw(f, false, VD_LINK_VERSION);
+    assert_down(&f->a, 1, VD_INVALID_ARGUMENT, "malformed hello");
+    send_raw(f, true, 99);
+    assert_down(&f->a, 2, VD_UNAVAILABLE, "malformed frame");
+    assert_down(&f->b, 0, VD_UNAVAILABLE, "/job:raw");
     assert_ptr_equal(ping(f, &f->a, &f->b), link);
 }
 

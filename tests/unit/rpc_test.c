@@ -162,8 +162,8 @@ static vd_code call(vd_channel *channel, const char *path, size_t size, vd_error
     Tensorflow__TensorProto request = TENSORFLOW__TENSOR_PROTO__INIT, *response;
     vd_tensor *bytes = sample_tensor_of(arena, &(uint64_t){size}, VD_U8, VD_SHAPE((int64_t)size));
     request.tensor_content = (ProtobufCBinaryData){size, bytes->data};
-    vd_code rc =
-        vd_channel_call(channel, path, &request, NULL, arena, request.base.descriptor, &response, err);
+    vd_code rc = vd_channel_call(channel, path, &request, NULL, arena, request.base.descriptor,
+                                 &response, err);
     if (rc == VD_OK && (response->tensor_content.len != size ||
                         (size && memcmp(response->tensor_content.data, bytes->data, size) != 0)))
         rc = vd_fail(err, VD_INTERNAL, "The echo differs");

@@ -169,7 +169,8 @@ static void handles_travel_by_name(void **state)
 {
     vd_arena *arena = *state;
     vd_error err;
-    vd_tensor *sent = vd_handle_tensor(VD_RESOURCE, "/cpu:0", "ps", "v", "N10tensorflow3VarE", arena);
+    vd_tensor *sent =
+        vd_handle_tensor(VD_RESOURCE, "/cpu:0", "ps", "v", "N10tensorflow3VarE", arena);
     Tensorflow__TensorProto *proto;
     vd_arena *scratch = vd_arena_new();
     assert_ok(vd_tensor_to_proto(scratch, sent, &proto, &err), &err);

@@ -7,7 +7,7 @@
 #include "common/memory.h"
 #include "deploy/command.h"
 
-#define COMMANDS(X) X(server) X(train) X(check) X(ops)
+#define COMMANDS(X) X(server) X(train) X(check) X(ops) X(checkpoint)
 
 #define DECLARE(name) extern const vd_command vd_command_##name;
 #define ADDRESS(name) &vd_command_##name,

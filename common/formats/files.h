@@ -1,0 +1,54 @@
+/* The file operations behind checkpoints. Errors name the file. */
+#ifndef VD_COMMON_FORMATS_FILES_H
+#define VD_COMMON_FORMATS_FILES_H
+
+#include <stdio.h>
+
+#include "common/arena.h"
+
+/* Reports errno as "Cannot VERB PATH: reason", with the code that TensorFlow gives it. */
+vd_code vd_file_error(vd_error *err, const char *verb, const char *path);
+
+#define vd_file_damaged(err, path, why) vd_fail(err, VD_DATA_LOSS, "%s is damaged: %s", path, why)
+
+/* The folder that holds `path`. */
+const char *vd_folder_of(vd_arena *arena, const char *path);
+
+/* Also makes the missing folders above it. */
+VD_NODISCARD vd_code vd_make_folder(const char *path, vd_error *err);
+
+/* Makes renames in the folder survive a crash. */
+VD_NODISCARD vd_code vd_sync_folder(const char *path, vd_error *err);
+
+/* A regular file, open for reading. It borrows `path`, and the caller closes `fd`. */
+typedef struct {
+    const char *path;
+    int fd;
+    uint64_t size;
+} vd_input_file;
+
+VD_NODISCARD vd_code vd_input_file_open(const char *path, vd_input_file *file, vd_error *err);
+
+/* Both give DATA_LOSS if the file ends too soon. */
+VD_NODISCARD vd_code vd_input_file_check(const vd_input_file *file, uint64_t offset, uint64_t size,
+                                         vd_error *err);
+VD_NODISCARD vd_code vd_input_file_read(const vd_input_file *file, uint64_t offset, void *to,
+                                        size_t size, vd_error *err);
+
+/* A file written under a temporary name, for the caller to rename or remove. */
+typedef struct {
+    const char *path;
+    FILE *stream;
+    uint64_t size;
+    int failure; /* The first errno. */
+} vd_draft;
+
+/* The name starts with `final_path`, and lives in `arena`. */
+VD_NODISCARD vd_code vd_draft_open(vd_arena *arena, const char *final_path, vd_draft *draft,
+                                   vd_error *err);
+void vd_draft_write(vd_draft *draft, const void *data, size_t size);
+
+/* Brings the bytes to the disk. If that or any write failed, the file is removed. */
+VD_NODISCARD vd_code vd_draft_close(vd_draft *draft, vd_error *err);
+
+#endif

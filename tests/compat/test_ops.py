@@ -47,7 +47,8 @@ def check_results(case, ours, stock):
 
 def check_step(case, ours, stock, is_damaged):
     if failed(stock):
-        assert failed(ours), f"varden succeeds, but stock gives {stock}"
+        if not failed(ours):
+            raise AssertionError(f"varden succeeds, but stock gives {stock}")
         is_allowed = is_damaged or ours.code == stock.code or (stock.code, ours.code) in case.codes
         assert is_allowed, f"varden gives {ours}, but stock gives {stock}"
         if case.same_message and (phrase := re.search(case.same_message, stock.message)):

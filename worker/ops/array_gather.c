@@ -35,6 +35,9 @@ static vd_code scatter_into_output(vd_call *c, vd_scatter_mode mode, int indices
 {
     const vd_tensor *updates = c->in[indices + 1];
     vd_rows rows;
+    /* Only variables take a vector as a list of rows. */
+    if (c->out[0]->count > 0)
+        VD_TRY(vd_input_rank(c, indices, 2, VD_MAX_RANK));
     VD_TRY(vd_rows_for_scatter_nd(c, &c->out[0]->shape, c->in[indices], &updates->shape,
                                   vd_ignores_bad_indices(c->attr), &rows));
     vd_rows_scatter(mode, c->out[0], updates, rows);

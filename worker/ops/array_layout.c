@@ -75,6 +75,8 @@ static vd_code fold_margins(vd_call *c, vd_tensor **grad, int axis, const int64_
     int64_t whole = shape.dims[axis], skip = c->attr[0].i, *rows;
     int64_t size = shape.dims[axis] = whole - VD_MIN(margin[0], whole) - VD_MIN(margin[1], whole);
     VD_TRY(check_mirror(c, margin, size));
+    if (size == 0)
+        return vd_invalid(c, "Total paddings must be less than the input dimension size");
     if (size == whole)
         return VD_OK;
     vd_tensor *folded;
@@ -131,6 +133,7 @@ static vd_code tile(vd_call *c)
 static vd_code broadcast_to(vd_call *c)
 {
     vd_shape shape;
+    VD_TRY(vd_input_rank(c, 1, 1, 1));
     VD_TRY(vd_input_shape(c, 1, &shape));
     vd_window w = vd_window_of(c->in[0]), like = vd_window_as(c->in[0], &shape);
     if (!vd_window_broadcast(&w, &like))
@@ -186,8 +189,11 @@ static vd_code output_reversed(vd_call *c, const bool *reversed)
 
 static vd_code reverse(vd_call *c)
 {
-    if (c->in[0]->shape.rank > 0)
+    if (c->in[0]->shape.rank > 0) {
+        if (c->in[0]->shape.dims[0] == 0)
+            return vd_invalid(c, "Invalid input first dimension. Found 0.");
         VD_TRY(check_one_per_axis(c, 1));
+    }
     return output_reversed(c, c->in[1]->data);
 }
 

@@ -10,6 +10,7 @@
 static vd_code where(vd_call *c)
 {
     vd_tensor *input;
+    VD_TRY(vd_input_rank(c, 0, 1, VD_MAX_RANK));
     VD_TRY(vd_converted(c, c->in[0], VD_BOOL, &input));
     const bool *is_set = input->data;
     int64_t found = 0, at[VD_MAX_RANK] = {0};

@@ -97,15 +97,15 @@ static vd_code concatenate(vd_call *c, vd_tensor *const *parts, int axis_input)
     VD_TRY(vd_input_int(c, axis_input, &given));
     const vd_shape *first = &parts[0]->shape;
     int rank = first->rank;
-    /* Scalars can be joined into a vector. */
-    if (given != 0 && (given < -rank || given >= rank))
+    if (rank == 0)
+        return vd_invalid(c, "ConcatOp : Can't concatenate scalars (use tf.stack instead)");
+    if (given < -rank || given >= rank)
         return vd_invalid(c,
                           "ConcatOp : Expected concatenating dimensions in the range [%d, %d), but "
                           "got %" PRId64,
                           -rank, rank, given);
     int axis = (int)(given < 0 ? given + rank : given);
     vd_shape shape = *first;
-    shape.rank = VD_MAX(rank, 1);
     shape.dims[axis] = 0;
     for (int i = 0; i < count; i++) {
         const vd_shape *other = &parts[i]->shape;
@@ -120,8 +120,7 @@ static vd_code concatenate(vd_call *c, vd_tensor *const *parts, int axis_input)
                                   "ConcatOp : Dimension %d in both shapes must be equal: shape[0] "
                                   "= %s vs. shape[%d] = %s",
                                   k, VD_SHAPE_TEXT(first), i, VD_SHAPE_TEXT(other));
-        if (__builtin_add_overflow(shape.dims[axis], rank ? other->dims[axis] : 1,
-                                   &shape.dims[axis]))
+        if (__builtin_add_overflow(shape.dims[axis], other->dims[axis], &shape.dims[axis]))
             return vd_invalid(c, "ConcatOp : The result is too large");
     }
     return join(c, parts, count, axis, &shape);

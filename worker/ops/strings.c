@@ -113,10 +113,10 @@ static vd_code as_string(vd_call *c)
     vd_dtype dtype = input->dtype;
     bool is_real = dtype == VD_F32 || dtype == VD_F64, is_text = dtype == VD_STRING;
     bool is_unsigned = dtype == VD_U8 || dtype == VD_U16 || dtype == VD_U32 || dtype == VD_U64;
-    VD_TRY(check_number_format(c, is_real));
     int width = (int)VD_MAX(c->attr[WIDTH].i, 0), precision = (int)VD_MAX(c->attr[PRECISION].i, -1);
     if (is_text && width == 0)
         return vd_output_share(c, 0, input, NULL);
+    VD_TRY(check_number_format(c, is_real));
     const char *real = c->attr[SHORTEST].b ? "g" : c->attr[SCIENTIFIC].b ? "e" : "f";
     const char *conversion = is_real ? real : is_text ? "s" : is_unsigned ? "llu" : "lld";
     char format[16];

@@ -176,9 +176,14 @@ static void add_edges_axis(vd_text *text, const vd_tensor *tensor, int axis, int
 
 void vd_text_add_edges(vd_text *text, const vd_tensor *tensor, int64_t most)
 {
+    /* An empty tensor costs nothing to send, however many pairs of brackets its shape calls for. */
+    enum { MAX_EMPTY_ROWS = 1000 };
+    int64_t rows = 1;
+    for (int i = 0; i < tensor->shape.rank && tensor->shape.dims[i] > 0; i++)
+        rows *= tensor->shape.dims[i];
     if (tensor->shape.rank == 0)
         add_summary(text, tensor, most, true);
-    else if (tensor->count == 0)
+    else if (tensor->count == 0 && rows > MAX_EMPTY_ROWS)
         vd_text_add(text, "[]", 2);
     else
         add_edges_axis(text, tensor, 0, 0, most < 0 ? tensor->count : most);

@@ -45,7 +45,8 @@ def broadcast_to(g):
 def transpose(g, op):
     shape = [g.int(30, 70) for _ in range(3)] if g.seed < 3 else g.shape(0, 5)
     order = g.feed(g.rng.permutation(len(shape)), g.index_type())
-    return op(x=g.tensor(shape, g.dtype()), perm=order)
+    # Stock's ConjugateTranspose garbles half floats.
+    return op(x=g.tensor(shape, g.dtype() if g.op == "Transpose" else g.dtype(NUMBERS)), perm=order)
 
 
 @case("InvertPermutation")

@@ -5,8 +5,9 @@ from draw import NUMBERS
 from harness import case, each, ops, tf
 
 
-def repetitive(g, shape, dtype, special=True):
-    values = g.values(shape, dtype, 0, 4, special)
+def repetitive(g, shape, dtype):
+    # Stock tells a half float's -0 from its 0, though not always.
+    values = g.values(shape, dtype, 0, 4, special=dtype != tf.float16)
     return g.feed(np.floor(values) if dtype.is_floating else values, dtype)
 
 

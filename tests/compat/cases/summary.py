@@ -15,7 +15,7 @@ def unfilter(kind, left, up, corner):
 
 
 def decode_png(file, channels):
-    """The signature, the header and the pixels."""
+    """The signature and header, and the pixels."""
     chunks, at = {}, 8
     while at < len(file):
         (size,) = struct.unpack_from(">I", file, at)
@@ -32,18 +32,22 @@ def decode_png(file, channels):
         for i, byte in enumerate(line):
             row.append((byte + unfilter(kind, row[i], above[i + channels], above[i])) % 256)
         rows.append(row)
-    return file[:8] + chunks[b"IHDR"] + b"".join(map(bytes, rows))
+    return file[:8] + chunks[b"IHDR"], [value for row in rows[1:] for value in row]
 
 
 def parse(serialized):
-    summary = tf.Summary.FromString(serialized)
+    summary, pixels = tf.Summary.FromString(serialized), []
     for image in (value.image for value in summary.value if value.HasField("image")):
-        image.encoded_image_string = decode_png(image.encoded_image_string, image.colorspace)
-    return summary
+        image.encoded_image_string, more = decode_png(image.encoded_image_string, image.colorspace)
+        pixels += more
+    return summary, pixels
 
 
 def same_summary(ours, stock):
-    assert parse(ours) == parse(stock)
+    (our_summary, our_pixels), (stock_summary, stock_pixels) = parse(ours), parse(stock)
+    assert our_summary == stock_summary
+    # Scaled floats are truncated, so their last bit can move a pixel by one.
+    np.testing.assert_allclose(our_pixels, stock_pixels, atol=1)
 
 
 @case("ScalarSummary", compare=same_summary)

@@ -5,6 +5,7 @@
 #include "common/handle.h"
 #include "common/hash.h"
 #include "common/wire/unpack.h"
+#include "common/wire/variant_proto.h"
 #include "common/wire/varint.h"
 
 vd_code vd_shape_from_proto(const Tensorflow__TensorShapeProto *proto, vd_shape *shape,
@@ -130,7 +131,7 @@ static void read_list(vd_tensor *tensor, const Tensorflow__TensorProto *proto)
 
 static vd_code check_sendable(vd_dtype dtype, vd_error *err)
 {
-    if (dtype != VD_VARIANT && dtype != VD_REF)
+    if (dtype != VD_REF)
         return VD_OK;
     return vd_fail(err, VD_INVALID_ARGUMENT, "A %s tensor cannot leave its task",
                    vd_dtype_name(dtype));
@@ -165,21 +166,31 @@ void vd_normalize_bools(vd_tensor *tensor)
         bytes[i] = bytes[i] != 0;
 }
 
+static vd_code publish(vd_code rc, vd_tensor *tensor, vd_tensor **out)
+{
+    if (rc == VD_OK)
+        *out = tensor;
+    else
+        vd_unref(tensor);
+    return rc;
+}
+
 vd_code vd_tensor_from_content(vd_buffers *buffers, vd_dtype dtype, const vd_shape *shape,
                                vd_reader content, vd_tensor **out, vd_error *err)
 {
     VD_TRY(vd_check_content(dtype, shape, content.left, err));
     vd_tensor *tensor;
     VD_TRY(vd_tensor_new(buffers, dtype, shape, &tensor, err));
+    vd_code rc = VD_OK;
     if (vd_dtype_is_plain(dtype)) {
         vd_reader_drain(content, tensor->data);
         vd_normalize_bools(tensor);
+    } else if (dtype == VD_VARIANT) {
+        rc = vd_variants_read_content(tensor, content, err);
     } else if (!read_elements(tensor, content)) {
-        vd_unref(tensor);
-        return bad_content(dtype, shape, content.left, err);
+        rc = bad_content(dtype, shape, content.left, err);
     }
-    *out = tensor;
-    return VD_OK;
+    return publish(rc, tensor, out);
 }
 
 vd_code vd_tensor_from_proto(vd_buffers *buffers, const Tensorflow__TensorProto *proto,
@@ -194,9 +205,12 @@ vd_code vd_tensor_from_proto(vd_buffers *buffers, const Tensorflow__TensorProto 
     if (content.size)
         return vd_tensor_from_content(buffers, dtype, &shape, vd_reader_of(&content, 1), out, err);
     VD_TRY(check_sendable(dtype, err));
-    VD_TRY(vd_tensor_new(buffers, dtype, &shape, out, err));
-    read_list(*out, proto);
-    return VD_OK;
+    vd_tensor *tensor;
+    VD_TRY(vd_tensor_new(buffers, dtype, &shape, &tensor, err));
+    if (dtype == VD_VARIANT)
+        return publish(vd_variants_read_list(tensor, proto, err), tensor, out);
+    read_list(tensor, proto);
+    return publish(VD_OK, tensor, out);
 }
 
 /* Returns the element's length, and writes its bytes unless `to` is NULL. */
@@ -228,6 +242,8 @@ vd_code vd_tensor_to_content(vd_tensor *tensor, vd_tensor **out, vd_error *err)
         *out = vd_ref(tensor);
         return VD_OK;
     }
+    if (tensor->dtype == VD_VARIANT)
+        return vd_variants_to_content(tensor, out, err);
     size_t size = 0;
     for (int64_t i = 0; i < tensor->count; i++) {
         size_t length = write_element(tensor, i, NULL);

@@ -1,5 +1,6 @@
 /* Arithmetic on two or more tensors. */
 #include "worker/ops/loops.h"
+#include "worker/ops/pieces.h"
 
 /* Sums, products and extremes also carry reductions and updates, so more of their types are fast.
  */
@@ -190,6 +191,8 @@ static vd_code add_n(vd_call *c)
                               VD_SHAPE_TEXT(&c->in[i]->shape));
     if (c->n_in == 1)
         return vd_output_share(c, 0, c->in[0], NULL);
+    if (c->in[0]->dtype == VD_VARIANT)
+        return vd_add_variants(c);
     /* The sum may replace only the first two inputs, which are read before it is written. */
     for (int i = 0; i < 2 && !c->out[0]; i++)
         if (vd_tensor_is_exclusive(c->in[i]))
@@ -236,7 +239,8 @@ const vd_op vd_arithmetic_ops[] = {
      next_after_loops},
     {"ClipByValue", "t: T, clip_value_min: T, clip_value_max: T -> output: T", VD_T_NUMBER,
      clip_by_value, VD_OP_WIDENS},
-    {"AddN", "inputs: N*T -> sum: T", "N: int, " VD_T_NUMBER, add_n, VD_OP_WIDENS},
+    {"AddN", "inputs: N*T -> sum: T", "N: int, T: type(floats|halves|ints|variant)", add_n,
+     VD_OP_WIDENS},
     {"AccumulateNV2", "inputs: N*T -> sum: T", "N: int, " VD_T_NUMBER, add_n, VD_OP_WIDENS},
     {0},
 };

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "worker/ops/elementwise.h"
+#include "worker/ops/pieces.h"
 #include "worker/ops/indexing.h"
 #include "worker/ops/window.h"
 
@@ -139,6 +140,8 @@ static vd_code fill(vd_call *c)
 
 static vd_code zeros_like(vd_call *c)
 {
+    if (c->in[0]->dtype == VD_VARIANT)
+        return vd_zeros_like(c, c->in[0], &c->out[0]);
     return output_filled(c, &c->in[0]->shape, VD_ZERO_ELEMENT);
 }
 

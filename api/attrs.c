@@ -15,10 +15,11 @@ static const char *accept(varden_op_builder *b, const char *name, bool has_value
 {
     if (!vd_builder_is_open(b))
         return NULL;
-    if (!name || !has_value)
-        return vd_build_fail(b->graph, VD_INVALID_ARGUMENT, "Attr '%s' of %s node '%s' is NULL",
-                             name ? name : "", b->draft.op, b->draft.name);
-    return vd_arena_strdup(b->graph->nodes->arena, name);
+    if (name && has_value)
+        return vd_arena_strdup(b->graph->nodes->arena, name);
+    vd_build_fail(b->graph, VD_INVALID_ARGUMENT, "Attr '%s' of %s node '%s' is NULL",
+                  name ? name : "", b->draft.op, b->draft.name);
+    return NULL;
 }
 
 static bool parse_shape(varden_op_builder *b, const char *name, int rank, const int64_t *dims,

@@ -185,7 +185,9 @@ static void step_back(walk *w, const varden_op *op)
 
 static bool are_differentiable(varden_graph *g, size_t count, varden_output *const *outputs)
 {
-    for (size_t i = 0; i < count && vd_usable(g, outputs ? outputs[i] : NULL); i++) {
+    if (!vd_all_usable(g, count, outputs))
+        return false;
+    for (size_t i = 0; i < count; i++) {
         vd_error err;
         if (!can_vary(outputs[i]))
             vd_build_fail(g, VD_INVALID_ARGUMENT, "A gradient needs floats, but '%s' is %s",

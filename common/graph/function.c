@@ -7,7 +7,7 @@
 
 #define KIND(name) TENSORFLOW__ATTR_VALUE__VALUE_##name
 
-enum { NAME_BYTES_PER_UNIT = 64, LONGEST_IDENTITY_CHAIN = 8 };
+enum { NAME_BYTES_PER_UNIT = 16, LONGEST_IDENTITY_CHAIN = 8 };
 
 typedef Tensorflow__OpDef__ArgDef arg_def;
 

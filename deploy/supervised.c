@@ -30,5 +30,5 @@ void vd_supervised_barrier(int tasks)
 void vd_supervised_fail(const vd_error *err)
 {
     vd_supervised_tell(json_pack("{s:s}", "error", err->message));
-    exit(VD_EXIT_FAILURE);
+    _Exit(VD_EXIT_FAILURE); /* The launcher's SIGTERM is on its way. */
 }

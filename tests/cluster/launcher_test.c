@@ -1,5 +1,4 @@
 /* `varden train` starts real processes, and leaves none behind. */
-#include <errno.h>
 #include <glob.h>
 #include <signal.h>
 #include <stdio.h>
@@ -48,8 +47,7 @@ static pid_t launch_endless(test_training *training)
 
 static void assert_gone(pid_t group)
 {
-    assert_int_equal(kill(-group, 0), -1);
-    assert_int_equal(errno, ESRCH);
+    assert_int_equal(count_processes(group, "--supervised", &(pid_t){0}), 0);
 }
 
 static void assert_one_error(test_process *launcher, const char *text)

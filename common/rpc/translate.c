@@ -17,8 +17,9 @@ grpc_channel_args vd_grpc_settings(void)
         SET(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, INT32_MAX),
         SET(GRPC_ARG_ENABLE_RETRIES, 0),
         SET(GRPC_ARG_ENABLE_CHANNELZ, 0),
-        /* Bulk transfer. */
-        SET(GRPC_ARG_HTTP2_BDP_PROBE, 0),
+        /* Bulk transfer. The lookahead opens only a stream's window. Without the probe, that of the
+         * connection stays at 64 KB, and every larger message waits for a round trip. */
+        SET(GRPC_ARG_HTTP2_BDP_PROBE, 1),
         SET(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20),
         SET(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20),
         SET(GRPC_ARG_TCP_READ_CHUNK_SIZE, 256 << 10),

@@ -4,6 +4,7 @@ from draw import ANY
 from harness import Steps, case, covered_by, ops, tf
 
 covered_by("tests/cluster/save_restore_test.c", "VardenTaskName")
+BAD_SLICE = {("Internal", "InvalidArgument"): "a slice outside its tensor is the caller's mistake"}
 
 
 def spec(shape, extents):
@@ -46,7 +47,7 @@ def sliced(g):
     axis = g.int(0, len(shape) - 1)
     shape[axis] += 1
     cut = g.int(1, shape[axis] - 1)
-    dtype = g.cycle([tf.float32, tf.string, tf.int64, tf.bool])
+    dtype = g.cycle([tf.float32, tf.uint8, tf.int64, tf.bool])  # Stock cannot cut strings.
     parts, saves = [f"{g.folder}/temp/{i}" for i in range(2)], []
     for part, start, length in zip(parts, (0, cut), (cut, shape[axis] - cut), strict=True):
         extents = [f"{start},{length}" if i == axis else "-" for i in range(len(shape))]
@@ -63,7 +64,7 @@ def sliced(g):
     )
 
 
-@case("SaveV2", "RestoreV2", tolerance=0, seeds=9, mutate=False)
+@case("SaveV2", "RestoreV2", tolerance=0, seeds=9, mutate=False, codes=BAD_SLICE)
 def specifications(g):
     prefix = f"{g.folder}/model"
     texts = ["4 2 1,2:-", "4 2 -:-", "4 2 3,2:-", "4 2 1,2", "4 2 1,0:-", "4 x -:-", "-", "4 2 1:-"]

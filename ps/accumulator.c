@@ -113,6 +113,18 @@ static vd_code check_shape(const vd_shape *expected, const vd_shape *shape, vd_e
                    VD_SHAPE_TEXT(expected), VD_SHAPE_TEXT(shape));
 }
 
+static vd_code check_indices(const vd_shape *shape, const vd_tensor *indices, vd_error *err)
+{
+    for (int64_t i = 0; shape->rank > 0 && shape->dims[0] >= 0 && i < indices->count; i++)
+        if (vd_tensor_index(indices, i) >= shape->dims[0])
+            return vd_fail(err, VD_INVALID_ARGUMENT,
+                           "Shape mismatch: index of slice %" PRId64
+                           " exceeded limits of shape %s; "
+                           "index is %" PRId64,
+                           i, VD_SHAPE_TEXT(shape), vd_tensor_index(indices, i));
+    return VD_OK;
+}
+
 static vd_code check_gradient(const vd_accumulator *accumulator, vd_gradient gradient,
                               const vd_shape *whole, vd_error *err)
 {
@@ -124,6 +136,7 @@ static vd_code check_gradient(const vd_accumulator *accumulator, vd_gradient gra
                            "Input indices should be a vector with one index for each row of the "
                            "values, but the shapes are %s and %s",
                            VD_SHAPE_TEXT(&gradient.indices->shape), VD_SHAPE_TEXT(&shape));
+        VD_TRY(check_indices(&accumulator->spec.shape, gradient.indices, err));
         shape.dims[0] = -1;
     }
     VD_TRY(check_shape(&accumulator->spec.shape, whole, err));

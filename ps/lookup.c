@@ -117,13 +117,13 @@ static entry *put(const vd_lookup *table, vd_map *entries, bytes key, const void
 
 static bool holds(const vd_lookup *table, const entry *e, const void *value)
 {
-    for (int64_t i = 0; e && i < table->width; i++) {
+    for (int64_t i = 0; i < table->width; i++) {
         bytes a = bytes_at(table->spec.value_type, e->value, i);
         bytes b = bytes_at(table->spec.value_type, value, i);
         if (a.size != b.size || memcmp(a.data, b.data, a.size) != 0)
             return false;
     }
-    return e != NULL;
+    return true;
 }
 
 static vd_code fill(const vd_lookup *table, vd_map *entries, const vd_tensor *keys,
@@ -143,33 +143,25 @@ static vd_code fill(const vd_lookup *table, vd_map *entries, const vd_tensor *ke
     return VD_OK;
 }
 
-static bool has_content(const vd_lookup *table, const vd_map *entries)
-{
-    for (vd_map_entry *e = entries->first; e; e = vd_map_next(e)) {
-        const entry *wanted = vd_map_value(e);
-        if (!holds(table, vd_map_get(&table->entries, vd_map_key(e), wanted->key_size),
-                   wanted->value))
-            return false;
-    }
-    return vd_map_count(entries) == vd_map_count(&table->entries);
-}
-
-/* Exchanges the table's entries for `entries`. */
+/* Exchanges the table's entries for `entries`, unless it is fixed and has been filled. */
 static vd_code publish(vd_lookup *table, vd_map *entries, vd_error *err)
 {
     pthread_mutex_lock(&table->mutex);
-    bool is_allowed = table->spec.is_mutable || !table->is_ready || has_content(table, entries);
-    if (is_allowed) {
+    bool conflicts = false;
+    if (table->spec.is_mutable || !table->is_ready) {
         vd_map old = table->entries;
         table->entries = *entries;
         *entries = old;
         table->is_ready = true;
+    } else {
+        conflicts = vd_map_count(entries) != vd_map_count(&table->entries);
     }
     pthread_mutex_unlock(&table->mutex);
-    return is_allowed ? VD_OK
-                      : vd_fail(err, VD_FAILED_PRECONDITION,
-                                "Table was already initialized with different data: '%s'",
-                                table->resource.name);
+    if (conflicts)
+        return vd_fail(err, VD_FAILED_PRECONDITION,
+                       "Table was already initialized with different data: '%s'",
+                       table->resource.name);
+    return VD_OK;
 }
 
 vd_code vd_lookup_import(vd_lookup *table, const vd_tensor *keys, const vd_tensor *values,

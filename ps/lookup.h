@@ -21,7 +21,8 @@ vd_lookup *vd_lookup_new(const vd_lookup_spec *spec, const char *container, cons
 const vd_lookup_spec *vd_lookup_spec_of(const vd_lookup *table);
 int64_t vd_lookup_size(vd_lookup *table);
 
-/* Sets the whole content. For a fixed table, doing so again must not change it. */
+/* Sets the whole content. A fixed table keeps its first, and as in TensorFlow refuses a later one
+ * only if that has another size. */
 VD_NODISCARD vd_code vd_lookup_import(vd_lookup *table, const vd_tensor *keys,
                                       const vd_tensor *values, vd_error *err);
 

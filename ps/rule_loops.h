@@ -184,7 +184,8 @@ LOOP(centered_rmsprop)
     }
 }
 
-/* `is_root` is a constant at each call, so that the usual power's loop has no pow and vectorizes. */
+/* `is_root` is a constant at each call, so that the usual power's loop has no pow and vectorizes.
+ */
 VD_INLINE void TYPED(ftrl_body)(void *const *state, const T *g, int64_t count,
                                 const vd_hyper *hyper, T shrinkage, T power, bool is_root)
 {

@@ -89,26 +89,28 @@ static vd_code require(bool holds, const char *name, const char *what, double va
 }
 
 /* For rules whose hyperparameters start lr, l1, l2. The option lets FTRL's rate be zero. */
-static vd_code check_penalties(const vd_hyper *hyper, vd_error *err)
+static vd_code check_penalties(const vd_hyper *hyper, bool is_sparse, vd_error *err)
 {
+    (void)is_sparse;
     const double *h = hyper->values;
     VD_TRY(require(h[0] > 0 || (hyper->option && h[0] == 0), "lr", "positive", h[0], err));
     VD_TRY(require(h[1] >= 0, "l1 regularization strength", "non-negative", h[1], err));
     return require(h[2] >= 0, "l2 regularization strength", "non-negative", h[2], err);
 }
 
-static vd_code check_ftrl(const vd_hyper *hyper, vd_error *err)
+static vd_code check_ftrl(const vd_hyper *hyper, bool is_sparse, vd_error *err)
 {
-    VD_TRY(check_penalties(hyper, err));
-    return require(hyper->values[3] <= 0, "lr_power", "non-positive", hyper->values[3], err);
+    VD_TRY(check_penalties(hyper, is_sparse, err));
+    return require(!is_sparse || hyper->values[3] <= 0, "lr_power", "non-positive",
+                   hyper->values[3], err);
 }
 
-static vd_code check_ftrl_v2(const vd_hyper *hyper, vd_error *err)
+static vd_code check_ftrl_v2(const vd_hyper *hyper, bool is_sparse, vd_error *err)
 {
     const double *h = hyper->values;
-    VD_TRY(check_penalties(hyper, err));
+    VD_TRY(check_penalties(hyper, is_sparse, err));
     VD_TRY(require(h[3] >= 0, "l2 shrinkage regularization strength", "non-negative", h[3], err));
-    return require(h[4] <= 0, "lr_power", "non-positive", h[4], err);
+    return require(!is_sparse || h[4] <= 0, "lr_power", "non-positive", h[4], err);
 }
 
 #define FLOATS(name) [VD_F32] = name##_f32, [VD_F64] = name##_f64

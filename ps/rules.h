@@ -20,7 +20,8 @@ typedef void vd_rule_loop(void *const *state, const void *gradient, int64_t coun
 typedef struct {
     int slots, hypers;
     vd_rule_loop *loop[VD_DTYPE_LIMIT]; /* Half and bfloat16 are widened for the float loop. */
-    vd_code (*check)(const vd_hyper *hyper, vd_error *err); /* Optional. */
+    /* Optional. Refuses what TensorFlow does, which is more in a sparse update. */
+    vd_code (*check)(const vd_hyper *hyper, bool is_sparse, vd_error *err);
 } vd_rule;
 
 /* Each comment gives: slots / hyperparameters / option. */

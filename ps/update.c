@@ -19,7 +19,7 @@ enum {
 
 typedef struct {
     const vd_update *update;
-    vd_tensor *const *gradients;
+    vd_tensor *const *gradients; /* NULL in a sparse update. */
     int gradient_count;
     vd_dtype dtype, loop_dtype;
     size_t size;
@@ -57,7 +57,7 @@ static vd_code check_variables(const job *j, vd_error *err)
         (averages && !vd_rule_moving_average.loop[j->loop_dtype]))
         return vd_fail(err, VD_INVALID_ARGUMENT, "This update is not defined for %s, of type %s",
                        j->vars[0]->resource.name, vd_dtype_name(j->dtype));
-    return update->rule->check ? update->rule->check(&update->hyper, err) : VD_OK;
+    return update->rule->check ? update->rule->check(&update->hyper, !j->gradients, err) : VD_OK;
 }
 
 /* Updates `count` elements from `at` on, at most a block of them if they must be widened.

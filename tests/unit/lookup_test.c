@@ -35,8 +35,8 @@ static void a_fixed_table_is_filled_once_and_whole(void **state)
                  VD_FAILED_PRECONDITION, "different value for same key");
     assert_error(find(b, handle, KEYS(1, 2)), &b->err, VD_FAILED_PRECONDITION, "not initialized");
     assert_ok(bench_run(b, import, handle, KEYS(1, 2), WORDS("a", "b")), &b->err);
-    assert_ok(bench_run(b, import, handle, KEYS(2, 1), WORDS("b", "a")), &b->err);
-    assert_error(bench_run(b, import, handle, KEYS(1, 2), WORDS("a", "c")), &b->err,
+    assert_ok(bench_run(b, import, handle, KEYS(1, 2), WORDS("c", "d")), &b->err);
+    assert_error(bench_run(b, import, handle, KEYS(1, 1), WORDS("a", "a")), &b->err,
                  VD_FAILED_PRECONDITION, "different data");
     assert_found(b, handle, KEYS(2, 3), "b", "!");
 }

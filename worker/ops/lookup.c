@@ -117,6 +117,8 @@ static vd_code parse_number(vd_call *c, const char *text, vd_tensor *to, int64_t
         freelocale(plain);
     } else if (to->dtype != VD_BOOL) {
         int64_t number = strtoll(text, &end, 10);
+        if (to->dtype == VD_I32) /* TensorFlow adds the offset to this type alone. */
+            number += c->attr[OFFSET].i;
         vd_tensor_set_index(to, line, number);
         if (errno || vd_tensor_index(to, line) != number)
             end = NULL;

@@ -12,36 +12,31 @@ typedef struct {
     section *held;
 } lock;
 
-static void unlock(vd_object *object);
-static const vd_class lock_class = {"mutex lock", unlock};
-
-/* Gives a free section to the next in line, and leaves the monitor. A call may drop its lock as it
- * finishes, so a reference is kept until unlocking can enter the monitor again. */
-static void hand_over(section *s)
-{
-    lock *granted = NULL;
-    if (!s->is_held && s->waiting.first) {
-        granted = VD_NEW(lock);
-        vd_object_init(&granted->base, &lock_class);
-        granted->held = vd_ref(s);
-        s->is_held = true;
-    }
-    while (granted && vd_is_sole_reference(granted) && s->waiting.first) {
-        ((vd_call *)s->waiting.first->context)->out[0] = vd_tensor_scalar(VD_VARIANT, &granted);
-        vd_waiter_wake(s->waiting.first, VD_OK);
-    }
-    vd_monitor_leave(&s->monitor);
-    vd_unref(granted);
-}
-
 static void unlock(vd_object *object)
 {
     section *s = ((lock *)object)->held;
-    free(object);
     vd_monitor_enter(&s->monitor);
     s->is_held = false;
-    hand_over(s);
+    vd_monitor_leave(&s->monitor);
     vd_unref(s);
+    free(object);
+}
+
+static const vd_class lock_class = {"mutex lock", unlock};
+
+static void serve(vd_monitor *monitor)
+{
+    section *s = (section *)monitor;
+    vd_waiter *next = s->waiting.first;
+    if (s->is_held || !next)
+        return;
+    s->is_held = true;
+    lock *granted = VD_NEW(lock);
+    vd_object_init(&granted->base, &lock_class);
+    granted->held = vd_ref(s);
+    ((vd_call *)next->context)->out[0] = vd_tensor_scalar(VD_VARIANT, &granted);
+    vd_unref(granted);
+    vd_waiter_wake(next, VD_OK);
 }
 
 static void explain(const vd_monitor *monitor, const vd_waiter *waiter, vd_error *text)
@@ -60,7 +55,7 @@ static const vd_class section_class = {"Mutex", destroy};
 
 static void *create_section(const void *spec, const char *container, const char *name)
 {
-    static const vd_monitor_hooks hooks = {NULL, explain};
+    static const vd_monitor_hooks hooks = {serve, explain};
     (void)spec;
     section *s = VD_NEW(section);
     vd_monitor_init(&s->monitor, &section_class, &hooks, container, name);
@@ -79,7 +74,7 @@ static vd_code acquire(vd_call *c)
     VD_TRY(vd_input_resource(c, 0, &section_class, &s));
     vd_monitor_enter(&s->monitor);
     vd_line_join(&s->waiting, &s->monitor, vd_call_wait(c, sizeof(vd_waiter)));
-    hand_over(s);
+    vd_monitor_leave(&s->monitor);
     return VD_OK;
 }
 

@@ -1,7 +1,6 @@
 /* Declaring, reading and assigning variables, in both the reference and the resource form. */
 #include <inttypes.h>
 
-#include "common/graph/attr.h"
 #include "common/graph/marks.h"
 #include "common/hash.h"
 #include "ps/round.h"
@@ -151,10 +150,10 @@ static vd_code disable_copy_on_read(vd_call *c)
 
 static vd_code assign(vd_call *c)
 {
-    enum { T, VALIDATE_SHAPE };
+    enum { T, VALIDATE_SHAPE, IS_INITIALIZER };
     vd_var *var;
     VD_TRY(vd_input_var(c, 0, &var));
-    if (vd_node_bool(c->kernel->node, VD_MARK_INITIALIZER, false))
+    if (c->attr[IS_INITIALIZER].b)
         vd_round_end(var);
     VD_TRY(
         vd_var_replace(var, c->in[1], c->attr[VALIDATE_SHAPE].b, c->kernel->env->buffers, c->err));
@@ -212,6 +211,7 @@ static vd_code destroy_resource(vd_call *c)
             .prepare = prepare_variable, .release = vd_release_declared                            \
     }
 #define READS (VD_OP_STATEFUL | VD_OP_INSTANT)
+#define INITIALIZER VD_MARK_INITIALIZER ": bool = false"
 #define REF_UPDATE "ref: ref T, value: T -> output_ref: ref T"
 #define RESOURCE_UPDATE "resource: resource, value: dtype ->"
 
@@ -237,10 +237,10 @@ const vd_op vd_variables_ops[] = {
      variable_shape, READS},
     {"DisableCopyOnRead", "resource: resource ->", "", disable_copy_on_read, READS},
 
-    {"Assign", REF_UPDATE, "T: type, validate_shape: bool = true", assign,
+    {"Assign", REF_UPDATE, "T: type, validate_shape: bool = true, " INITIALIZER, assign,
      VD_OP_WRITES | VD_OP_INITIALIZES},
-    {"AssignVariableOp", RESOURCE_UPDATE, "dtype: type, validate_shape: bool = false", assign,
-     VD_OP_WRITES | VD_OP_INITIALIZES},
+    {"AssignVariableOp", RESOURCE_UPDATE, "dtype: type, validate_shape: bool = false, " INITIALIZER,
+     assign, VD_OP_WRITES | VD_OP_INITIALIZES},
     {"AssignAdd", REF_UPDATE, "T: " VD_NUMBER_TYPES, assign_by_rule, VD_OP_WRITES, &vd_rule_add},
     {"AssignSub", REF_UPDATE, "T: " VD_NUMBER_TYPES, assign_by_rule, VD_OP_WRITES,
      &vd_rule_subtract},

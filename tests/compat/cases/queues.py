@@ -238,7 +238,7 @@ def vocabulary(g, op):
         value_index=value_index,
         vocab_size=9 if g.seed == 8 else g.choice([-1, 3, 5]),
         delimiter=delimiter,
-        offset=g.int(0, 2),
+        offset=g.int(1, 2),
     )
     if g.seed >= 5:  # These fail, and stock keeps the lines that it had read.
         return initialize

@@ -139,7 +139,8 @@ def positions(g, shape):
     """Indices for the N-d ops, with the shape of what they select."""
     depth, outer = g.int(1, len(shape)), g.shape(1, 2)
     values = g.rng.integers(0, shape[:depth], [*outer, depth])
-    return g.feed(values, g.index_type()), outer + shape[depth:]
+    # Stock scatters only the first of a vector of indices, which damage could make of a matrix.
+    return g.feed(values, g.index_type(), mutate=len(outer) > 1), outer + shape[depth:]
 
 
 @case("ResourceGatherNd")

@@ -96,7 +96,10 @@ static vd_code cast(vd_call *c)
 {
     enum { FROM, TO, TRUNCATE };
     int kept_bits = fraction_bits(c->attr[TO].type);
-    if (c->attr[TRUNCATE].b && kept_bits > 0 && kept_bits < fraction_bits(c->attr[FROM].type))
+    /* TensorFlow truncates to bfloat16 only from float. */
+    bool truncates =
+        c->attr[TRUNCATE].b && (c->attr[TO].type != VD_BF16 || c->attr[FROM].type == VD_F32);
+    if (truncates && kept_bits > 0 && kept_bits < fraction_bits(c->attr[FROM].type))
         return truncate_to(c, kept_bits);
     return vd_output_converted(c, 0, c->in[0]);
 }

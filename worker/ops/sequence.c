@@ -59,10 +59,10 @@ static vd_code integer_range(vd_call *c, vd_tensor **out)
 
 VD_FLOATS(REAL_SEQUENCES, )
 
-static vd_code check_scalars(vd_call *c)
+static vd_code check_scalars(vd_call *c, int most_rank)
 {
     for (int i = 0; i < c->n_in; i++)
-        if (c->in[i]->shape.rank > 1 || c->in[i]->count != 1)
+        if (c->in[i]->shape.rank > most_rank || c->in[i]->count != 1)
             return vd_invalid(c, "%s must be a scalar, not shape %s", vd_input_name(c, i),
                               VD_SHAPE_TEXT(&c->in[i]->shape));
     return VD_OK;
@@ -70,7 +70,7 @@ static vd_code check_scalars(vd_call *c)
 
 static vd_code range(vd_call *c)
 {
-    VD_TRY(check_scalars(c));
+    VD_TRY(check_scalars(c, 1));
     vd_dtype dtype = c->in[0]->dtype;
     vd_tensor *values;
     VD_TRY(dtype == VD_F32   ? range_VD_F32(c, &values)
@@ -81,7 +81,7 @@ static vd_code range(vd_call *c)
 
 static vd_code lin_space(vd_call *c)
 {
-    VD_TRY(check_scalars(c));
+    VD_TRY(check_scalars(c, 0));
     int64_t count = vd_tensor_index(c->in[2], 0);
     if (count <= 0)
         return vd_invalid(c, "Requires num > 0: %" PRId64, count);

@@ -118,7 +118,7 @@ def logic(g):
 def select(g):
     dtype, shape = g.dtype(), some_shape(g)
     condition = g.tensor(g.choice([shape, shape[:1], []]), tf.bool)
-    return apply(g, condition, g.tensor(shape, dtype), g.tensor(shape, dtype))
+    return ops.Select(condition=condition, x=g.tensor(shape, dtype), y=g.tensor(shape, dtype))
 
 
 @case("SelectV2", tolerance=0, seeds=16)
@@ -155,14 +155,14 @@ def cast(g):
     return results
 
 
-@each("Neg", "Abs", "Sign", "Square", "Round")
+@each("Neg", "Abs", "Sign", "Square")
 def signed(g, op):
     return op(x=g.tensor(some_shape(g), g.dtype(SIGNED), special=True))
 
 
 @each("Sqrt", "Rsqrt", "Reciprocal", "Inv", "Exp", "Expm1", "Log", "Log1p", "Tanh", seeds=4)
 @each("Sigmoid", "Floor", "Ceil", "Rint", "IsNan", "IsInf", "IsFinite", "Erf", "Erfc", seeds=4)
-@each("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", seeds=4)
+@each("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Round", seeds=4)
 @each("Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Lgamma", seeds=4)
 @each("Relu6", "Elu", "Selu", "Softplus", "Softsign", seeds=4)
 def real(g, _):

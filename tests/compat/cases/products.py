@@ -52,6 +52,7 @@ def fused_matmul(g):
         transpose_b=flips[1],
         fused_ops=["BiasAdd", *activation],
         leakyrelu_alpha=0.3,
+        epsilon=0.0,
     )
 
 

@@ -73,7 +73,7 @@ static void print_escaped(const char *text, size_t size)
 /* With the fewest digits that read back as the same value. */
 static void print_real(double value, bool single)
 {
-    char text[32];
+    char text[40];
     for (int digits = single ? 6 : 15; digits <= 17; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, value);
         if ((single ? strtof(text, NULL) : strtod(text, NULL)) == value)

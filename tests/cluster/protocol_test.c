@@ -1,0 +1,287 @@
+/* Speaks TensorFlow's protocol to real tasks, saying things that the C API never would. */
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "common/graph/attr.h"
+#include "common/graph/graph_def.h"
+#include "common/wire/tensor_proto.h"
+#include "common/wire/varint.h"
+#include "master/master.h"
+#include "proto/tensorflow/master.pb-c.h"
+#include "proto/tensorflow/worker.pb-c.h"
+#include "tests/support/cluster.h"
+
+#define PS "/job:ps/task:0"
+#define WORKER "/job:worker/task:0"
+
+typedef struct {
+    test_cluster *cluster;
+    vd_rpc *rpc;
+    vd_callee master;
+    vd_graph *graph;
+    vd_patience patience;
+    Tensorflow__RunStepRequest step;
+    float fetched;
+    vd_error err;
+} fixture;
+
+static int set_up(void **state)
+{
+    fixture *f = *state = VD_NEW(fixture);
+    f->cluster = test_cluster_new("ps=1,worker=1");
+    test_cluster_start_all(f->cluster, NULL);
+    f->rpc = vd_rpc_new();
+    const char *address = test_cluster_address(f->cluster, "worker", 0);
+    f->master = (vd_callee){vd_channel_new(f->rpc, address), "the master", address};
+    f->graph = vd_graph_new();
+    f->patience.deadline = vd_deadline_in(120000);
+    tensorflow__run_step_request__init(&f->step);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    fixture *f = *state;
+    vd_unref(f->master.channel);
+    vd_rpc_free(f->rpc);
+    vd_graph_free(f->graph);
+    test_cluster_free(f->cluster);
+    free(f);
+    return 0;
+}
+
+static vd_node *operation(fixture *f, const char *name, const char *op, const char *device,
+                          vd_node *x, vd_node *y)
+{
+    vd_node *node = vd_graph_add(f->graph, name, op);
+    node->device = device;
+    vd_node_set_type(f->graph, node, "T", VD_F32);
+    if (x)
+        vd_node_add_input(f->graph, node, x, 0);
+    if (y)
+        vd_node_add_input(f->graph, node, y, 0);
+    return node;
+}
+
+static vd_node *twos(fixture *f, const vd_shape *shape)
+{
+    vd_node *node = operation(f, "twos", "Const", PS, NULL, NULL);
+    vd_tensor *value;
+    assert_ok(vd_tensor_new(NULL, VD_F32, shape, &value, &f->err), &f->err);
+    vd_elements_fill(VD_F32, value->data, &(float){2}, value->count);
+    vd_node_set_type(f->graph, node, "dtype", VD_F32);
+    assert_ok(vd_node_set_tensor(f->graph, node, "value", value, &f->err), &f->err);
+    vd_unref(value);
+    return node;
+}
+
+/* "four" is computed on the ps, and fetched through the worker. */
+static void add_four(fixture *f)
+{
+    vd_node *two = twos(f, VD_SCALAR);
+    operation(f, "four", "Mul", PS, two, two);
+}
+
+static void open_session(fixture *f)
+{
+    Tensorflow__CreateSessionRequest request = TENSORFLOW__CREATE_SESSION_REQUEST__INIT;
+    request.graph_def = vd_graph_export(f->graph, 0, f->graph->arena);
+    Tensorflow__CreateSessionResponse *response;
+    assert_ok(vd_ask(&f->master, VD_MASTER_METHOD("CreateSession"), &request, &f->patience,
+                     f->graph->arena, &tensorflow__create_session_response__descriptor, &response,
+                     &f->err),
+              &f->err);
+    f->step.session_handle = response->session_handle;
+}
+
+static vd_code fetch(fixture *f, const char *name)
+{
+    Tensorflow__RunStepRequest request = f->step;
+    request.n_fetch = 1;
+    request.fetch = (char **)&name;
+    Tensorflow__RunStepResponse *response;
+    VD_TRY(vd_ask(&f->master, VD_MASTER_METHOD("RunStep"), &request, &f->patience, f->graph->arena,
+                  &tensorflow__run_step_response__descriptor, &response, &f->err));
+    vd_tensor *value;
+    assert_int_equal(response->n_tensor, 1);
+    assert_ok(vd_tensor_from_proto(NULL, response->tensor[0]->tensor, &value, &f->err), &f->err);
+    f->fetched = *(float *)value->data;
+    vd_unref(value);
+    return VD_OK;
+}
+
+static void assert_serves(fixture *f)
+{
+    assert_ok(fetch(f, "four"), &f->err);
+    assert_near(f->fetched, 4, 0);
+}
+
+static void a_bad_graph_fails_only_the_steps_that_need_it(void **state)
+{
+    fixture *f = *state;
+    add_four(f);
+    operation(f, "strange", "Teleport", PS, operation(f, "odd", "Levitate", WORKER, NULL, NULL),
+              NULL);
+    vd_node *hen = operation(f, "hen", "Neg", PS, NULL, NULL);
+    vd_node_add_input(f->graph, hen, operation(f, "egg", "Neg", WORKER, hen, NULL), 0);
+    operation(f, "product", "MatMul", WORKER, twos(f, VD_SHAPE(2, 3)), twos(f, VD_SHAPE(4, 5)));
+    open_session(f);
+
+    assert_error(fetch(f, "strange"), &f->err, VD_NOT_FOUND, "Op type not registered");
+    assert_contains(f->err.message, "'Teleport' (node 'strange')");
+    assert_contains(f->err.message, "'Levitate' (node 'odd')");
+    assert_error(fetch(f, "egg"), &f->err, VD_INVALID_ARGUMENT, "cycle");
+    assert_contains(f->err.message, "hen");
+    assert_error(fetch(f, "product"), &f->err, VD_INVALID_ARGUMENT, "[[{{node product}}]]");
+    assert_contains(f->err.message, "[4,5]");
+    assert_error(fetch(f, "nothing"), &f->err, VD_NOT_FOUND, "nothing");
+    assert_serves(f);
+}
+
+/* Puts the header of a submessage in front of what lies from `at` to `end`. */
+static uint8_t *wrap(uint8_t *at, const uint8_t *end, int field)
+{
+    uint8_t header[1 + VD_MAX_VARINT] = {(uint8_t)(field << 3 | 2)};
+    size_t size = 1 + vd_varint_put(header + 1, (uint64_t)(end - at));
+    return memcpy(at - size, header, size);
+}
+
+static void a_message_nested_too_deep_is_refused(void **state)
+{
+    fixture *f = *state;
+    enum { LEVELS = 20000, ROOM = 12 * LEVELS + 100 };
+    uint8_t *end = (uint8_t *)vd_arena_alloc(f->graph->arena, ROOM, 1) + ROOM, *at = end;
+    /* From the inside: an attr map's value, in NameAttrList.attr, in AttrValue.func. */
+    for (int level = 0; level < LEVELS; level++)
+        at = wrap(wrap(wrap(at, end, 2), end, 2), end, 10);
+    at = wrap(wrap(wrap(wrap(at, end, 2), end, 5), end, 1), end, 1);
+    vd_rope rope = {0};
+    vd_rope_append(&rope, at, (size_t)(end - at));
+    assert_error(vd_ask_with(&f->master, VD_MASTER_METHOD("CreateSession"), &rope, &f->patience,
+                             NULL, NULL, &f->err),
+                 &f->err, VD_INVALID_ARGUMENT, "nested more than 100");
+    add_four(f);
+    open_session(f);
+    assert_serves(f);
+}
+
+static void a_repeated_request_does_not_run_again(void **state)
+{
+    fixture *f = *state;
+    add_four(f);
+    open_session(f);
+    f->step.request_id = 77;
+    assert_serves(f);
+    assert_error(fetch(f, "four"), &f->err, VD_ABORTED, "same RunStep request was received twice");
+    f->step.request_id = 78;
+    assert_serves(f);
+}
+
+static void a_key_for_another_incarnation_is_aborted(void **state)
+{
+    fixture *f = *state;
+    Tensorflow__RecvTensorRequest request = TENSORFLOW__RECV_TENSOR_REQUEST__INIT;
+    request.rendezvous_key = WORKER ";0000000000000001;" PS ";edge;0:0";
+    assert_error(vd_ask(&f->master, VD_WORKER_METHOD("RecvTensor"), &request, &f->patience, NULL,
+                        NULL, NULL, &f->err),
+                 &f->err, VD_ABORTED, "expects a different device incarnation: 1 vs.");
+}
+
+static void a_lost_task_is_unavailable_and_a_restarted_one_aborts(void **state)
+{
+    fixture *f = *state;
+    add_four(f);
+    open_session(f);
+    assert_serves(f);
+    test_cluster_kill(f->cluster, "ps", 0);
+    assert_error(fetch(f, "four"), &f->err, VD_UNAVAILABLE,
+                 test_cluster_address(f->cluster, "ps", 0));
+
+    test_cluster_start(f->cluster, "ps", 0, NULL);
+    char *old = f->step.session_handle;
+    open_session(f);
+    assert_serves(f);
+    f->step.session_handle = old;
+    assert_error(fetch(f, "four"), &f->err, VD_ABORTED, "restarted");
+}
+
+static void a_timeout_names_the_task_that_was_waited_for(void **state)
+{
+    fixture *f = *state;
+    add_four(f);
+    open_session(f);
+    assert_serves(f);
+    test_process *ps = test_cluster_process(f->cluster, "ps", 0);
+    Tensorflow__RunOptions options = TENSORFLOW__RUN_OPTIONS__INIT;
+    options.timeout_in_ms = 500;
+    f->step.options = &options;
+    test_process_signal(ps, SIGSTOP);
+    assert_int_equal(waitpid(ps->pid, NULL, WUNTRACED), ps->pid);
+    vd_code rc = fetch(f, "four");
+    test_process_signal(ps, SIGCONT);
+    assert_error(rc, &f->err, VD_DEADLINE_EXCEEDED, "No answer from /job:ps/replica:0/task:0");
+    f->step.options = NULL;
+    assert_serves(f);
+
+    test_cluster_stop(f->cluster, "ps", 0);
+    open_session(f);
+    f->step.options = &options;
+    assert_error(fetch(f, "four"), &f->err, VD_DEADLINE_EXCEEDED, "/job:ps/replica:0/task:0");
+    assert_contains(f->err.message, "to start");
+}
+
+static void tasks_with_different_seeds_refuse_each_other(void **state)
+{
+    fixture *f = *state;
+    test_cluster_stop(f->cluster, "ps", 0);
+    test_cluster_start(f->cluster, "ps", 0, WORDS("--seed", "5"));
+    add_four(f);
+    open_session(f);
+    assert_error(fetch(f, "four"), &f->err, VD_FAILED_PRECONDITION, "seed");
+}
+
+static void abandoned_sessions_make_way_for_new_ones(void **state)
+{
+    fixture *f = *state;
+    add_four(f);
+    open_session(f);
+    char *abandoned = f->step.session_handle;
+    open_session(f);
+    char *busy = f->step.session_handle;
+    for (int i = 0; i < VD_MAX_SESSIONS + 10; i++) {
+        open_session(f);
+        f->step.session_handle = busy;
+        assert_serves(f);
+    }
+    f->step.session_handle = abandoned;
+    assert_error(fetch(f, "four"), &f->err, VD_ABORTED, "is not found");
+}
+
+static void a_deep_graph_needs_no_deep_stack(void **state)
+{
+    fixture *f = *state;
+    vd_node *node = twos(f, VD_SCALAR);
+    for (int i = 0; i < 50001; i++)
+        node = operation(f, "link", "Neg", i % 10000 < 5000 ? PS : WORKER, node, NULL);
+    open_session(f);
+    assert_ok(fetch(f, node->name), &f->err);
+    assert_near(f->fetched, -2, 0);
+}
+
+#define with_cluster(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        with_cluster(a_bad_graph_fails_only_the_steps_that_need_it),
+        with_cluster(a_message_nested_too_deep_is_refused),
+        with_cluster(a_repeated_request_does_not_run_again),
+        with_cluster(a_key_for_another_incarnation_is_aborted),
+        with_cluster(a_lost_task_is_unavailable_and_a_restarted_one_aborts),
+        with_cluster(a_timeout_names_the_task_that_was_waited_for),
+        with_cluster(tasks_with_different_seeds_refuse_each_other),
+        with_cluster(abandoned_sessions_make_way_for_new_ones),
+        with_cluster(a_deep_graph_needs_no_deep_stack),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -109,6 +109,8 @@ void vd_worker_tidy(vd_worker *worker, vd_time now)
     }
     release_all(steps);
     vd_pins_expire(worker, now);
+    if (worker->transport)
+        vd_links_tidy(worker->transport->links, now);
     vd_buffers_trim(worker->env.buffers);
 }
 

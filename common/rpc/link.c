@@ -18,6 +18,7 @@ struct vd_links {
     vd_identity self;
     vd_link_events events;
     void *context;
+    vd_intake intake;
     pthread_mutex_t mutex; /* Taken before a link's. */
     vd_map by_address;     /* References. */
 };
@@ -240,9 +241,24 @@ static vd_code greet(end *e, vd_reader message, vd_arena *arena, vd_error *err)
 
 /* Receiving */
 
+static void grant(void *context, uint64_t step)
+{
+    const end *e = context;
+    vd_error err;
+    if (vd_link_add(e->link, &(vd_frame){(vd_frame_type)VD_FRAME_GRANT, step}, &err) == VD_OK)
+        vd_link_flush(e->link);
+}
+
 static void deliver(void *context, const vd_frame *frame)
 {
     end *e = context;
+    if ((int)frame->type == VD_FRAME_GRANT) {
+        pthread_mutex_lock(&e->link->mutex);
+        vd_frame_writer_resume(&e->link->writer, frame->step);
+        pthread_mutex_unlock(&e->link->mutex);
+        vd_link_flush(e->link);
+        return;
+    }
     e->delivered = true;
     e->links->events.on_frame(e->links->context, e->link, frame);
 }
@@ -309,7 +325,7 @@ static bool start_end(vd_links *links, vd_stream *stream, vd_link *link)
     e->links = links;
     e->stream = vd_ref(stream);
     e->link = vd_ref(link);
-    e->reader.buffers = links->buffers;
+    e->reader = (vd_frame_reader){links->buffers, &links->intake, grant, e};
     if (vd_stream_start(stream, &stream_events, e))
         return true;
     free_end(e);
@@ -367,8 +383,14 @@ vd_links *vd_links_new(vd_rpc *rpc, vd_buffers *buffers, const vd_identity *self
     links->self.task = vd_arena_strdup(links->names, self->task);
     links->events = *events;
     links->context = context;
+    links->intake = VD_EMPTY_INTAKE;
     pthread_mutex_init(&links->mutex, NULL);
     return links;
+}
+
+void vd_links_tidy(vd_links *links, vd_time now)
+{
+    vd_intake_review(&links->intake, now);
 }
 
 void vd_links_free(vd_links *links)

@@ -34,6 +34,9 @@ vd_links *vd_links_new(vd_rpc *rpc, vd_buffers *buffers, const vd_identity *self
 /* After vd_rpc_stop, and before vd_rpc_free. Links may be released later. Accepts NULL. */
 void vd_links_free(vd_links *links);
 
+/* About once a second: lets large tensors pass one whose sender has gone quiet. */
+void vd_links_tidy(vd_links *links, vd_time now);
+
 /* The row of the method table that accepts peers' streams. */
 vd_method vd_links_method(vd_links *links);
 

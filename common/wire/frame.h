@@ -20,11 +20,11 @@ typedef struct {
 typedef struct {
     vd_frame_type type;
     uint64_t step;
-    uint64_t graph, flags; /* RUN */
-    vd_frame_key key;      /* TENSOR */
-    vd_tensor *tensor;     /* TENSOR; NULL for a dead value. */
-    vd_code code;          /* DONE and ABORT */
-    const char *message;   /* DONE and ABORT; NULL is received as "". */
+    uint64_t graph;      /* RUN */
+    vd_frame_key key;    /* TENSOR */
+    vd_tensor *tensor;   /* TENSOR; NULL for a dead value. */
+    vd_code code;        /* DONE and ABORT */
+    const char *message; /* DONE and ABORT; NULL is received as "". */
 } vd_frame;
 
 /* Who is at one end of a link. */

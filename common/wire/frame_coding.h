@@ -6,15 +6,18 @@
  *
  * Each later message is a series of whole frames, which start with their type and step:
  *
- *   1 RUN      graph, flags
+ *   1 RUN      graph
  *   2 TENSOR   edge, frame, iteration, dtype; unless dtype is 0 (dead): rank, dims, size, run
  *   3 DONE     code, text
  *   4 ABORT    code, text
  *   5 CLEANUP
  *   6 CHUNK    run
+ *   7 GRANT
  *
  * A tensor's `size` bytes are those of TensorProto's tensor_content. If its first run is shorter,
- * the following frames of that step are CHUNKs with the rest.
+ * the following frames of that step are CHUNKs with the rest. One of over VD_UNASKED_BYTES starts
+ * with an empty run, and goes on only when the receiver has sent a GRANT for that step. A GRANT
+ * overtakes everything.
  *
  * Nothing here locks. */
 #ifndef VD_COMMON_WIRE_FRAME_CODING_H
@@ -22,9 +25,11 @@
 
 #include "common/map.h"
 #include "common/wire/frame.h"
+#include "common/wire/intake.h"
 #include "common/wire/rope_queue.h"
 
-enum { VD_LINK_VERSION = 1, VD_FRAME_CHUNK = 6, VD_CHUNK_BYTES = 1 << 20 };
+enum { VD_LINK_VERSION = 1, VD_FRAME_CHUNK = 6, VD_FRAME_GRANT = 7 };
+enum { VD_CHUNK_BYTES = 1 << 20, VD_UNASKED_BYTES = 8 << 20 };
 
 typedef struct {
     vd_identity from;
@@ -48,14 +53,20 @@ typedef struct {
 /* `content` is from vd_tensor_to_content, or NULL for a frame with no tensor. */
 void vd_frame_writer_add(vd_frame_writer *writer, const vd_frame *frame, vd_tensor *content);
 
+/* The peer has sent a GRANT. */
+void vd_frame_writer_resume(vd_frame_writer *writer, uint64_t step);
+
 /* The next message, of less than twice VD_CHUNK_BYTES or so. False if nothing waits. */
 bool vd_frame_writer_take(vd_frame_writer *writer, vd_rope *message);
 
 void vd_frame_writer_clear(vd_frame_writer *writer);
 
-/* Starts zeroed, but for `buffers`, which it borrows. */
+/* Starts zeroed, but for the first four, which it borrows. */
 typedef struct {
     vd_buffers *buffers;
+    vd_intake *intake;
+    void (*grant)(void *context, uint64_t step); /* Sends a GRANT. From any thread. */
+    void *context;
     vd_map arriving; /* By step: a tensor that lacks chunks. */
 } vd_frame_reader;
 

@@ -4,10 +4,13 @@
 /* A tensor that comes in chunks. Plain elements go straight to their place: `content` is then the
  * tensor itself. */
 typedef struct {
+    vd_transfer transfer;
+    vd_frame_reader *reader;
+    uint64_t step;
     vd_frame_key key;
     vd_dtype dtype;
     vd_shape shape;
-    vd_tensor *content;
+    vd_tensor *content; /* Made when the first bytes come. */
     size_t filled;
 } arrival;
 
@@ -62,9 +65,36 @@ static bool read_shape(vd_reader *message, vd_shape *shape)
     return true;
 }
 
+static bool needs_grant(const arrival *a)
+{
+    return a->transfer.size > VD_UNASKED_BYTES;
+}
+
+static void admit(vd_transfer *transfer)
+{
+    const arrival *a = (arrival *)transfer;
+    a->reader->grant(a->reader->context, a->step);
+}
+
+static vd_code fill(arrival *a, vd_reader run, vd_error *err)
+{
+    if (run.left > a->transfer.size - a->filled || (needs_grant(a) && !a->transfer.is_admitted))
+        return malformed("chunk", err);
+    if (!a->content && vd_dtype_is_plain(a->dtype))
+        VD_TRY(vd_tensor_new(a->reader->buffers, a->dtype, &a->shape, &a->content, err));
+    else if (!a->content)
+        VD_TRY(vd_tensor_new(NULL, VD_U8, VD_SHAPE((int64_t)a->transfer.size), &a->content, err));
+    vd_reader_drain(run, (uint8_t *)a->content->data + a->filled);
+    a->filled += run.left;
+    a->transfer.last_heard = vd_now();
+    return VD_OK;
+}
+
 static void free_arrival(void *value)
 {
     arrival *a = value;
+    if (needs_grant(a))
+        vd_intake_remove(a->reader->intake, &a->transfer);
     vd_unref(a->content);
     free(a);
 }
@@ -90,16 +120,15 @@ static vd_code read_tensor(vd_frame_reader *reader, vd_reader *message, vd_frame
         return vd_tensor_from_content(reader->buffers, dtype, &shape, run, &frame->tensor, err);
 
     VD_TRY(vd_check_content(dtype, &shape, size, err));
-    vd_tensor *content;
-    if (vd_dtype_is_plain(dtype))
-        VD_TRY(vd_tensor_new(reader->buffers, dtype, &shape, &content, err));
-    else
-        VD_TRY(vd_tensor_new(NULL, VD_U8, VD_SHAPE((int64_t)size), &content, err));
-    vd_reader_drain(run, content->data);
+    if (size > VD_UNASKED_BYTES && run.left)
+        return malformed("tensor frame", err);
     arrival *a = VD_NEW(arrival);
-    *a = (arrival){frame->key, dtype, shape, content, run.left};
+    *a = (arrival){{size, admit}, reader, frame->step, frame->key, dtype, shape};
     vd_map_put(&reader->arriving, &frame->step, sizeof frame->step, a);
     *pending = true;
+    if (!needs_grant(a))
+        return fill(a, run, err);
+    vd_intake_add(reader->intake, &a->transfer);
     return VD_OK;
 }
 
@@ -107,11 +136,10 @@ static vd_code read_chunk(vd_frame_reader *reader, vd_reader *message, arrival *
                           bool *pending, vd_error *err)
 {
     vd_reader run;
-    size_t size = vd_tensor_bytes(a->content);
-    if (!vd_reader_counted(message, &run) || run.left > size - a->filled)
+    size_t size = a->transfer.size;
+    if (!vd_reader_counted(message, &run))
         return malformed("chunk", err);
-    vd_reader_drain(run, (uint8_t *)a->content->data + a->filled);
-    a->filled += run.left;
+    VD_TRY(fill(a, run, err));
     *pending = a->filled < size;
     if (*pending)
         return VD_OK;
@@ -136,13 +164,13 @@ static vd_code read_frame(vd_frame_reader *reader, vd_reader *message, vd_frame 
     if (!vd_reader_varint(message, &type) || !vd_reader_varint(message, &frame->step))
         return malformed("frame", err);
     arrival *a = vd_map_get(&reader->arriving, &frame->step, sizeof frame->step);
-    if (a)
+    if (a && type != VD_FRAME_GRANT)
         return type == VD_FRAME_CHUNK ? read_chunk(reader, message, a, frame, pending, err)
                                       : malformed("series of chunks", err);
     frame->type = (vd_frame_type)type;
     switch (type) {
     case VD_FRAME_RUN:
-        if (!vd_reader_varint(message, &frame->graph) || !vd_reader_varint(message, &frame->flags))
+        if (!vd_reader_varint(message, &frame->graph))
             return malformed("run frame", err);
         return VD_OK;
     case VD_FRAME_TENSOR:
@@ -155,6 +183,7 @@ static vd_code read_frame(vd_frame_reader *reader, vd_reader *message, vd_frame 
         frame->message = text;
         return VD_OK;
     case VD_FRAME_CLEANUP:
+    case VD_FRAME_GRANT:
         return VD_OK;
     default:
         return malformed("frame type", err);

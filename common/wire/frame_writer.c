@@ -14,6 +14,7 @@ typedef struct held {
 typedef struct {
     held *first, *last;
     size_t sent;
+    bool announced, awaits_grant;
 } lane;
 
 static void put_numbers(vd_rope *rope, const uint64_t *numbers, size_t count)
@@ -60,12 +61,17 @@ static vd_rope *open_message(vd_frame_writer *writer)
     return &writer->open;
 }
 
+static bool needs_grant(const vd_tensor *content)
+{
+    return vd_tensor_bytes(content) > VD_UNASKED_BYTES;
+}
+
 /* Returns how many bytes of `content` it covers. */
 static size_t put_frame(vd_rope *rope, const vd_frame *frame, vd_tensor *content)
 {
     PUT(rope, frame->type, frame->step);
     if (frame->type == VD_FRAME_RUN) {
-        PUT(rope, frame->graph, frame->flags);
+        PUT(rope, frame->graph);
     } else if (frame->type == VD_FRAME_DONE || frame->type == VD_FRAME_ABORT) {
         PUT(rope, frame->code);
         put_text(rope, frame->message);
@@ -79,7 +85,10 @@ static size_t put_frame(vd_rope *rope, const vd_frame *frame, vd_tensor *content
     PUT(rope, (uint64_t)shape->rank);
     put_numbers(rope, (const uint64_t *)shape->dims, (size_t)shape->rank);
     PUT(rope, vd_tensor_bytes(content));
-    return put_run(rope, content, 0);
+    if (!needs_grant(content))
+        return put_run(rope, content, 0);
+    PUT(rope, 0);
+    return 0;
 }
 
 static bool is_large(const vd_tensor *content)
@@ -90,7 +99,7 @@ static bool is_large(const vd_tensor *content)
 void vd_frame_writer_add(vd_frame_writer *writer, const vd_frame *frame, vd_tensor *content)
 {
     lane *l = vd_map_get(&writer->lanes, &frame->step, sizeof frame->step);
-    if (!l && !is_large(content)) {
+    if ((!l && !is_large(content)) || (int)frame->type == VD_FRAME_GRANT) {
         put_frame(open_message(writer), frame, content);
         return;
     }
@@ -112,6 +121,7 @@ static void drop_first(lane *l)
     held *h = l->first;
     l->first = h->next;
     l->sent = 0;
+    l->announced = false;
     vd_unref(h->frame.tensor);
     vd_unref(h->content);
     free((char *)h->frame.message);
@@ -122,8 +132,10 @@ static void drop_first(lane *l)
 static void advance(vd_frame_writer *writer, lane *l)
 {
     vd_rope *rope = open_message(writer);
-    if (l->sent == 0) {
+    if (!l->announced) {
         l->sent = put_frame(rope, &l->first->frame, l->first->content);
+        l->announced = true;
+        l->awaits_grant = needs_grant(l->first->content);
     } else {
         PUT(rope, VD_FRAME_CHUNK, l->first->frame.step);
         l->sent += put_run(rope, l->first->content, l->sent);
@@ -134,11 +146,21 @@ static void advance(vd_frame_writer *writer, lane *l)
         put_frame(open_message(writer), &l->first->frame, l->first->content);
 }
 
+void vd_frame_writer_resume(vd_frame_writer *writer, uint64_t step)
+{
+    lane *l = vd_map_get(&writer->lanes, &step, sizeof step);
+    if (l)
+        l->awaits_grant = false;
+}
+
 bool vd_frame_writer_take(vd_frame_writer *writer, vd_rope *message)
 {
-    if (writer->lanes.first) {
-        lane *l = vd_map_value(writer->lanes.first);
-        vd_map_erase(&writer->lanes, writer->lanes.first);
+    vd_map_entry *next = writer->lanes.first;
+    while (next && ((lane *)vd_map_value(next))->awaits_grant)
+        next = vd_map_next(next);
+    if (next) {
+        lane *l = vd_map_value(next);
+        vd_map_erase(&writer->lanes, next);
         advance(writer, l);
         if (l->first)
             vd_map_put(&writer->lanes, &l->first->frame.step, sizeof(uint64_t), l);

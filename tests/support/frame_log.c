@@ -21,7 +21,6 @@ const vd_frame *frame_log_sample(frame_log *log, uint64_t *seed, uint64_t step)
     uint64_t number = sample_below(seed, UINT64_MAX);
     if (frame.type == VD_FRAME_RUN) {
         frame.graph = number;
-        frame.flags = number % 7;
     } else if (frame.type == VD_FRAME_DONE || frame.type == VD_FRAME_ABORT) {
         frame.code = (vd_code)(number % 17);
         frame.message = frame.code ? vd_code_name(frame.code) : NULL;
@@ -43,7 +42,7 @@ const vd_frame *frame_log_sample(frame_log *log, uint64_t *seed, uint64_t step)
 static void assert_same_frame(const vd_frame *a, const vd_frame *b)
 {
     assert_int_equal(a->type, b->type);
-    assert_true(a->graph == b->graph && a->flags == b->flags && a->code == b->code);
+    assert_true(a->graph == b->graph && a->code == b->code);
     assert_memory_equal(&a->key, &b->key, sizeof a->key);
     assert_string_equal(a->message, b->message);
     assert_true(a->tensor && b->tensor ? same_tensor(a->tensor, b->tensor)

@@ -8,15 +8,26 @@ typedef struct {
     vd_arena *arena;
     vd_frame_writer writer;
     vd_frame_reader reader;
+    vd_intake intake;
+    uint64_t granted; /* A bit for each step. */
     frame_log sent, received;
     uint64_t seed;
     vd_error err;
 } fixture;
 
+static void grant(void *context, uint64_t step)
+{
+    fixture *f = context;
+    f->granted |= 1ULL << step % 64;
+    vd_frame_writer_resume(&f->writer, step);
+}
+
 static int setup(void **state)
 {
     fixture *f = *state = VD_NEW(fixture);
     f->arena = f->sent.arena = f->received.arena = vd_arena_new();
+    f->intake = VD_EMPTY_INTAKE;
+    f->reader = (vd_frame_reader){NULL, &f->intake, grant, f};
     return 0;
 }
 
@@ -106,13 +117,38 @@ static void other_steps_overtake_a_large_tensor(void **state)
 #define TENSOR_OF(dtype) VD_FRAME_TENSOR, 1, 0, 0, 0, dtype
 #define TERABYTE 0x80, 0x80, 0x80, 0x80, 0x80, 0x20
 
+#define BYTES_128_MIB 0x80, 0x80, 0x80, 0x40
+
+static void large_tensors_wait_until_there_is_room(void **state)
+{
+    fixture *f = *state;
+    assert_ok(feed(f, BYTES(TENSOR_OF(VD_U8), 1, BYTES_128_MIB, BYTES_128_MIB, 0)), &f->err);
+    f->intake.first->last_heard = vd_now() + 30 * VD_SECOND; /* However slowly this test runs. */
+    add_bytes(f, 2, VD_UNASKED_BYTES + 1);
+    add(f, &(vd_frame){VD_FRAME_DONE, 2});
+    add_bytes(f, 3, VD_UNASKED_BYTES);
+    while (pass_message(f))
+        continue;
+    assert_int_equal(f->granted, 1 << 1);
+    assert_int_equal(f->received.frames.count, 1);
+    assert_int_equal(f->received.frames.items[0].step, 3);
+
+    /* The sender of step 1 has gone quiet. */
+    vd_intake_review(&f->intake, vd_now() + 60 * VD_SECOND);
+    while (pass_message(f))
+        continue;
+    assert_int_equal(f->received.frames.count, 3);
+    assert_int_equal(f->received.frames.items[1].tensor->count, VD_UNASKED_BYTES + 1);
+    assert_int_equal(f->received.frames.items[2].type, VD_FRAME_DONE);
+}
+
 static void bad_frames_are_refused(void **state)
 {
     fixture *f = *state;
     const ProtobufCBinaryData bad[] = {
         BYTES(0, 1),
         BYTES(VD_FRAME_CHUNK, 1, 0),
-        BYTES(VD_FRAME_RUN, 1, 5),
+        BYTES(VD_FRAME_RUN, 1),
         BYTES(VD_FRAME_DONE, 1, 0, 2, 'a'),
         BYTES(TENSOR_OF(8), 0, 8, 0),
         BYTES(TENSOR_OF(VD_VARIANT), 0, 1, 1, 0),
@@ -167,6 +203,7 @@ int main(void)
         TEST(each_step_arrives_whole_and_in_order),
         TEST(small_tensors_share_a_message),
         TEST(other_steps_overtake_a_large_tensor),
+        TEST(large_tensors_wait_until_there_is_room),
         TEST(bad_frames_are_refused),
         TEST(damage_is_survived),
     };

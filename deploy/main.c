@@ -1,11 +1,11 @@
 #include <errno.h>
-#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "common/log.h"
 #include "common/memory.h"
 #include "deploy/command.h"
+#include "deploy/malloc_tuning.h"
 
 #define COMMANDS(X) X(server) X(train) X(check) X(ops) X(checkpoint)
 
@@ -27,19 +27,10 @@ static void print_usage(FILE *stream)
           stream);
 }
 
-/* Every step allocates and frees the same large buffers. Giving them back to the kernel would cost
- * a page fault for each 4 KB, each time. */
-static void keep_freed_pages(void)
-{
-    mallopt(M_MMAP_THRESHOLD, 32 << 20); /* The most that glibc takes. */
-    mallopt(M_TRIM_THRESHOLD, 256 << 20);
-    mallopt(M_TOP_PAD, 4 << 20);
-}
-
 static int run(const vd_command *command, int count, char **words)
 {
     vd_error err = {0};
-    keep_freed_pages();
+    vd_keep_freed_pages();
     vd_code rc = command->run(&(vd_arguments){command, count, words}, &err);
     if ((fflush(stdout) || ferror(stdout)) && rc == VD_OK)
         rc = vd_fail(&err, VD_UNKNOWN, "cannot write to standard output: %s", strerror(errno));

@@ -29,3 +29,8 @@ foreach(suite unit cluster consistency)
   endforeach()
 endforeach()
 add_dependencies(cluster_tests fit_line)
+
+file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
+add_executable(varden_bench ${bench_sources})
+target_link_libraries(varden_bench PRIVATE test_support)
+add_dependencies(varden_bench varden)

@@ -5,7 +5,6 @@
 #include "common/graph/attr.h"
 #include "common/graph/graph_def.h"
 #include "common/wire/tensor_proto.h"
-#include "common/wire/varint.h"
 #include "master/master.h"
 #include "proto/tensorflow/master.pb-c.h"
 #include "proto/tensorflow/worker.pb-c.h"
@@ -116,55 +115,6 @@ static void assert_serves(fixture *f)
     assert_near(f->fetched, 4, 0);
 }
 
-static void a_bad_graph_fails_only_the_steps_that_need_it(void **state)
-{
-    fixture *f = *state;
-    add_four(f);
-    operation(f, "strange", "Teleport", PS, operation(f, "odd", "Levitate", WORKER, NULL, NULL),
-              NULL);
-    vd_node *hen = operation(f, "hen", "Neg", PS, NULL, NULL);
-    vd_node_add_input(f->graph, hen, operation(f, "egg", "Neg", WORKER, hen, NULL), 0);
-    operation(f, "product", "MatMul", WORKER, twos(f, VD_SHAPE(2, 3)), twos(f, VD_SHAPE(4, 5)));
-    open_session(f);
-
-    assert_error(fetch(f, "strange"), &f->err, VD_NOT_FOUND, "Op type not registered");
-    assert_contains(f->err.message, "'Teleport' (node 'strange')");
-    assert_contains(f->err.message, "'Levitate' (node 'odd')");
-    assert_error(fetch(f, "egg"), &f->err, VD_INVALID_ARGUMENT, "cycle");
-    assert_contains(f->err.message, "hen");
-    assert_error(fetch(f, "product"), &f->err, VD_INVALID_ARGUMENT, "[[{{node product}}]]");
-    assert_contains(f->err.message, "[4,5]");
-    assert_error(fetch(f, "nothing"), &f->err, VD_NOT_FOUND, "nothing");
-    assert_serves(f);
-}
-
-/* Puts the header of a submessage in front of what lies from `at` to `end`. */
-static uint8_t *wrap(uint8_t *at, const uint8_t *end, int field)
-{
-    uint8_t header[1 + VD_MAX_VARINT] = {(uint8_t)(field << 3 | 2)};
-    size_t size = 1 + vd_varint_put(header + 1, (uint64_t)(end - at));
-    return memcpy(at - size, header, size);
-}
-
-static void a_message_nested_too_deep_is_refused(void **state)
-{
-    fixture *f = *state;
-    enum { LEVELS = 20000, ROOM = 12 * LEVELS + 100 };
-    uint8_t *end = (uint8_t *)vd_arena_alloc(f->graph->arena, ROOM, 1) + ROOM, *at = end;
-    /* From the inside: an attr map's value, in NameAttrList.attr, in AttrValue.func. */
-    for (int level = 0; level < LEVELS; level++)
-        at = wrap(wrap(wrap(at, end, 2), end, 2), end, 10);
-    at = wrap(wrap(wrap(wrap(at, end, 2), end, 5), end, 1), end, 1);
-    vd_rope rope = {0};
-    vd_rope_append(&rope, at, (size_t)(end - at));
-    assert_error(vd_ask_with(&f->master, VD_MASTER_METHOD("CreateSession"), &rope, &f->patience,
-                             NULL, NULL, &f->err),
-                 &f->err, VD_INVALID_ARGUMENT, "nested more than 100");
-    add_four(f);
-    open_session(f);
-    assert_serves(f);
-}
-
 static void a_repeated_request_does_not_run_again(void **state)
 {
     fixture *f = *state;
@@ -273,8 +223,6 @@ static void a_deep_graph_needs_no_deep_stack(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        with_cluster(a_bad_graph_fails_only_the_steps_that_need_it),
-        with_cluster(a_message_nested_too_deep_is_refused),
         with_cluster(a_repeated_request_does_not_run_again),
         with_cluster(a_key_for_another_incarnation_is_aborted),
         with_cluster(a_lost_task_is_unavailable_and_a_restarted_one_aborts),

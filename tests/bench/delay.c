@@ -1,0 +1,154 @@
+/* A step between two network namespaces of our own, joined by a wire that delays each packet.
+ *
+ * The wire is a pair of TUN devices and a thread for each direction, because not every kernel has
+ * netem. Nothing is named outside the namespaces, and they end with this process. */
+#include "tests/bench/bench.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/if.h>
+#include <linux/if_tun.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#define PS_HOST "192.0.2.1"
+#define WORKER_HOST "192.0.2.2"
+#define CONFIG(job, ps, worker)                                                                    \
+    "{\"cluster\": {\"ps\": [\"" ps ":2222\"], \"worker\": [\"" worker ":2223\"]},"                \
+    " \"task\": {\"type\": \"" job "\", \"index\": 0}}"
+
+enum { MTU = 65000, IN_FLIGHT = 256 };
+
+typedef struct {
+    vd_time due;
+    ssize_t size;
+    char bytes[MTU];
+} packet;
+
+typedef struct {
+    int from, to;
+    const atomic_llong *delay; /* Negative to stop. */
+    pthread_t thread;
+} direction;
+
+static void *carry(void *context)
+{
+    const direction *d = context;
+    packet *ring = vd_alloc(IN_FLIGHT, sizeof *ring);
+    prctl(PR_SET_TIMERSLACK, 1);
+    for (size_t taken = 0, given = 0; *d->delay >= 0;) {
+        vd_time wait = given < taken ? ring[given % IN_FLIGHT].due - vd_now() : VD_SECOND / 10;
+        packet *p = &ring[(wait <= 0 ? given++ : taken) % IN_FLIGHT];
+        struct pollfd input = {d->from, taken - given < IN_FLIGHT ? POLLIN : 0};
+        if (wait <= 0) {
+            assert_int_equal(write(d->to, p->bytes, (size_t)p->size), p->size);
+        } else if (ppoll(&input, 1, &(struct timespec){0, wait}, NULL) > 0) {
+            p->size = read(d->from, p->bytes, MTU);
+            p->due = vd_now() + *d->delay;
+            taken += p->size > 0;
+        }
+    }
+    free(ring);
+    return NULL;
+}
+
+static void configure(const char *device, unsigned long what, struct ifreq request)
+{
+    int handle = socket(AF_INET, SOCK_DGRAM, 0);
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", device);
+    assert_false(ioctl(handle, what, &request));
+    close(handle);
+}
+
+static struct ifreq address_request(const char *host)
+{
+    struct ifreq request = {0};
+    memcpy(&request.ifr_addr, &(struct sockaddr_in){AF_INET, 0, {inet_addr(host)}},
+           sizeof(struct sockaddr_in));
+    return request;
+}
+
+/* Moves this thread, and what it starts, to a new namespace. Returns its end of the wire, or -1. */
+static int enter_host(const char *host, const char *other)
+{
+    int wire = unshare(CLONE_NEWNET) ? -1 : open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+    struct ifreq device = {.ifr_name = "wire", .ifr_flags = IFF_TUN | IFF_NO_PI};
+    if (wire < 0 || ioctl(wire, TUNSETIFF, &device))
+        return -1;
+    configure("wire", SIOCSIFADDR, address_request(host));
+    configure("wire", SIOCSIFDSTADDR, address_request(other));
+    configure("wire", SIOCSIFMTU, (struct ifreq){.ifr_mtu = MTU});
+    configure("wire", SIOCSIFFLAGS, (struct ifreq){.ifr_flags = IFF_UP});
+    configure("lo", SIOCSIFFLAGS, (struct ifreq){.ifr_flags = IFF_UP});
+    return wire;
+}
+
+static void start_ps(test_process *ps, const char *config)
+{
+    test_process_start(ps, config, WORDS("server"));
+    test_process_await(ps, TEST_STDERR, "listening on");
+}
+
+typedef struct {
+    runner *runner;
+    atomic_llong *delay;
+    vd_time wanted;
+} delayed_step;
+
+static void step_with_delay(void *context)
+{
+    const delayed_step *step = context;
+    *step->delay = step->wanted;
+    runner_step(step->runner);
+}
+
+void measure_delay(void)
+{
+    test_process far_ps = {0}, near_ps = {0};
+    int far_end = enter_host(PS_HOST, WORKER_HOST);
+    if (far_end < 0) {
+        puts("skipped: making network namespaces takes root and /dev/net/tun");
+        return;
+    }
+    start_ps(&far_ps, CONFIG("ps", PS_HOST, WORKER_HOST));
+    int near_end = enter_host(WORKER_HOST, PS_HOST);
+    start_ps(&near_ps, CONFIG("ps", "127.0.0.1", "127.0.0.1"));
+    atomic_llong delay = 0;
+    direction directions[] = {{near_end, far_end, &delay}, {far_end, near_end, &delay}};
+    for (int i = 0; i < 2; i++)
+        assert_false(pthread_create(&directions[i].thread, NULL, carry, &directions[i]));
+
+    workload work = exchange_workload(200, 1024);
+    varden_server *workers[] = {serve_here(CONFIG("worker", "127.0.0.1", "127.0.0.1")),
+                                serve_here(CONFIG("worker", PS_HOST, WORKER_HOST))};
+    runner runners[2];
+    for (int i = 0; i < 2; i++) {
+        runners[i] = runner_open(&work, workers[i], NULL);
+        runner_initialize(&runners[i]);
+    }
+    contender c[] = {{runner_step, &runners[0]},
+                     {step_with_delay, &(delayed_step){&runners[1], &delay, 0}},
+                     {step_with_delay, &(delayed_step){&runners[1], &delay, VD_MILLISECOND}}};
+    race(c, 3);
+    printf(
+        "200 variables: loopback %.2f ms, the wire with no delay %.2f ms, and with 1 ms each way "
+        "%.2f ms: %.2f round trips more than loopback\n",
+        c[0].milliseconds, c[1].milliseconds, c[2].milliseconds,
+        (c[2].milliseconds - c[0].milliseconds) / 2);
+
+    for (int i = 0; i < 2; i++) {
+        runner_close(&runners[i]);
+        varden_server_free(workers[i]);
+    }
+    workload_end(&work);
+    delay = -1;
+    for (int i = 0; i < 2; i++)
+        pthread_join(directions[i].thread, NULL);
+    test_process_end(&far_ps);
+    test_process_end(&near_ps);
+}

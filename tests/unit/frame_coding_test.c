@@ -151,7 +151,7 @@ static void bad_frames_are_refused(void **state)
         BYTES(VD_FRAME_RUN, 1),
         BYTES(VD_FRAME_DONE, 1, 0, 2, 'a'),
         BYTES(TENSOR_OF(8), 0, 8, 0),
-        BYTES(TENSOR_OF(VD_VARIANT), 0, 1, 1, 0),
+        BYTES(TENSOR_OF(VD_VARIANT), 0, 1, 1, 9),
         BYTES(TENSOR_OF(VD_REF), 0, 1, 0),
         BYTES(TENSOR_OF(VD_U8), VD_MAX_RANK + 1),
         BYTES(TENSOR_OF(VD_U8), 1, TERABYTE, 2, 1, 0),

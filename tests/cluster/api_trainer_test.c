@@ -1,8 +1,8 @@
 /* Trainers that share a cluster, each on a thread of its own. */
 #include <pthread.h>
-#include <string.h>
 
 #include "tests/support/client_cluster.h"
+#include "tests/support/folder.h"
 
 #define JOBS "ps=2,worker=3"
 
@@ -166,6 +166,28 @@ static void initializing_again_aborts_a_trainer_until_it_rejoins(void **state)
     assert_int_equal(w.first_step, 0);
 }
 
+static void training_goes_on_from_a_restored_step(void **state)
+{
+    worker w = new_worker(state, VARDEN_SYNC, 0, 1);
+    client *c = w.c;
+    test_folder *folder = test_folder_new();
+    const char *prefix = test_folder_file(folder, "model");
+    w.budget = 5 * REPLICAS;
+    work_together(&w, 1);
+    assert_succeeds(c, varden_save(c->session, prefix, VARDEN_NONE, c->status));
+    w.budget = STEPS * REPLICAS;
+    work_together(&w, 1);
+    char undisturbed[VARDEN_DIGEST_SIZE];
+    assert_succeeds(c, varden_digest(c->session, VARDEN_NONE, undisturbed, c->status));
+
+    varden_code restored = varden_restore(c->session, prefix, VARDEN_NONE, c->status);
+    test_folder_free(folder);
+    assert_succeeds(c, restored);
+    work_together(&w, 1);
+    assert_true(w.first_step == 5 && w.batches == (STEPS - 5) * REPLICAS);
+    assert_string_equal(finish(c), undisturbed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -173,6 +195,7 @@ int main(void)
         client_cluster_test(others_can_take_over_in_the_middle_of_a_step, JOBS),
         client_cluster_test(async_training_stops_at_exactly_the_total, JOBS),
         client_cluster_test(initializing_again_aborts_a_trainer_until_it_rejoins, JOBS),
+        client_cluster_test(training_goes_on_from_a_restored_step, JOBS),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -59,6 +59,21 @@ static void an_average_leaves_out_the_padding(void **state)
     assert_row(b->out[0], 5, (float[]){1, 3, 2, 6, 4});
 }
 
+static void window_attrs_follow_the_data_format(void **state)
+{
+    kernel_bench *b = *state;
+    vd_node *node = bench_node(b, "MaxPool");
+    vd_node_set_text(b->graph, node, "data_format", "NCHW");
+    vd_node_set_text(b->graph, node, "padding", "EXPLICIT");
+    vd_node_set_ints(b->graph, node, "ksize", (int64_t[]){1, 1, 1, 2}, 4);
+    vd_node_set_ints(b->graph, node, "strides", (int64_t[]){1, 1, 2, 1}, 4);
+    vd_node_set_ints(b->graph, node, "explicit_paddings", (int64_t[]){0, 0, 0, 0, 0, 0, 1, 0}, 8);
+    const int32_t planes[] = {1, 3, 2, 9, 9, 9, 6, 4, 5, 9, 9, 9};
+    assert_ok(bench_run(b, node, bench_tensor(b, VD_I32, VD_SHAPE(1, 2, 2, 3), planes)), &b->err);
+    assert_true(vd_shape_equal(&b->out[0]->shape, VD_SHAPE(1, 2, 1, 3)));
+    assert_memory_equal(b->out[0]->data, ((int32_t[]){1, 3, 3, 6, 6, 5}), 24);
+}
+
 static void lrn_follows_its_formula(void **state)
 {
     kernel_bench *b = *state;
@@ -127,6 +142,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         bench_test(a_maximums_gradient_goes_to_the_first_of_equals),
         bench_test(an_average_leaves_out_the_padding),
+        bench_test(window_attrs_follow_the_data_format),
         bench_test(lrn_follows_its_formula),
         bench_test(batch_norm_is_accurate_far_from_zero),
         bench_test(resizing_interpolates_and_its_gradient_is_the_transpose),

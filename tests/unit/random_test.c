@@ -218,8 +218,9 @@ static void keyed_shuffles_are_fair_permutations(void **state)
     int pairs[5][5] = {0};
     for (stream.high = 0; stream.high < 4000; stream.high++)
         pairs[vd_philox_permute(stream, 0, 5)][vd_philox_permute(stream, 1, 5)]++;
-    for (int i = 0; i < 25; i++)
-        assert_near(pairs[i / 5][i % 5], i % 6 ? 200 : 0, 60);
+    for (int first = 0; first < 5; first++)
+        for (int second = 0; second < 5; second++)
+            assert_near(pairs[first][second], first == second ? 0 : 200, 60);
 }
 
 int main(void)

@@ -147,7 +147,8 @@ static vd_code match_channels(vd_call *c, const vd_shape *input, const vd_shape 
             conv->in_channels, depth);
     conv->groups = conv->in_channels / depth;
     conv->out_channels = width;
-    if (conv->groups == 0 ? conv->result != VD_CONV_OUTPUT : width % conv->groups != 0)
+    /* Only a plain forward op may sum over no channels. */
+    if (conv->groups == 0 ? c->n_in > 2 : width % conv->groups != 0)
         return vd_invalid(
             c, "output depth must be evenly divisible by number of groups: %" PRId64 " vs %" PRId64,
             width, conv->groups);
@@ -163,7 +164,7 @@ static vd_code describe(vd_call *c, vd_sweep_spec spec, vd_shape *shapes, vd_con
     vd_shape out;
     VD_TRY(vd_sweep_over(&spec, &shapes[VD_CONV_INPUT], conv->out_channels, &conv->sweep, &out,
                          c->err));
-    if (conv->result == VD_CONV_OUTPUT && conv->sweep.taps == 0)
+    if (conv->sweep.taps == 0 || (filter->rank == 5 && conv->out_channels == 0))
         return vd_invalid(c, "filter must not have zero elements, but has shape %s",
                           VD_SHAPE_TEXT(filter));
     if (conv->result != VD_CONV_OUTPUT && !vd_shape_equal(&out, &shapes[VD_CONV_OUTPUT]))

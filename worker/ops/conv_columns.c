@@ -50,20 +50,29 @@ static bool run_rows(const vd_conv *conv, void *const data[3], int64_t group, in
     char *images = (char *)data[VD_CONV_INPUT] + group * (conv->in_channels / conv->groups) * size;
     char *filter = (char *)data[VD_CONV_FILTER] + group * width * size;
     char *output = (char *)data[VD_CONV_OUTPUT] + (first * all + group * width) * size;
-    const vd_gemm products[] = {
-        [VD_CONV_INPUT] = {conv->dtype, count, length, width, output, filter, rows,
-                           .transpose_b = true, .lda = all, .ldb = all},
-        [VD_CONV_FILTER] = {conv->dtype, length, width, count, rows, output, filter,
-                            .transpose_a = true, .ldb = all, .ldc = all, .accumulate = first > 0},
-        [VD_CONV_OUTPUT] = {conv->dtype, count, width, length, rows, filter, output, .ldb = all,
-                            .ldc = all},
-    };
+    vd_gemm product = {conv->dtype, count,  width,      length,    rows,
+                       filter,      output, .ldb = all, .ldc = all};
+    if (conv->result == VD_CONV_INPUT)
+        product = (vd_gemm){conv->dtype,         count,      length,    width, output, filter, rows,
+                            .transpose_b = true, .lda = all, .ldb = all};
+    if (conv->result == VD_CONV_FILTER)
+        product = (vd_gemm){conv->dtype,
+                            length,
+                            width,
+                            count,
+                            rows,
+                            output,
+                            filter,
+                            .transpose_a = true,
+                            .ldb = all,
+                            .ldc = all,
+                            .accumulate = first > 0};
     bool scatters = conv->result == VD_CONV_INPUT;
-    if (scatters && !vd_gemm_tile(&products[conv->result]))
+    if (scatters && !vd_gemm_tile(&product))
         return false;
     for (int64_t i = 0; i < count; i++)
         move_row(conv, images, first + i, rows + i * length * size);
-    return scatters || vd_gemm_tile(&products[conv->result]);
+    return scatters || vd_gemm_tile(&product);
 }
 
 static bool run(const vd_conv_plan *plan, void *const data[3], int64_t images, void *scratch)

@@ -96,6 +96,8 @@ static vd_code result_shape(vd_call *c, const resize_form *form, vd_shape *shape
         if (size->shape.dims[0] != shape->dims[0] || size->shape.dims[3] != shape->dims[3])
             return vd_invalid(c, "grads and original_image differ in batch or channels: %s and %s",
                               VD_SHAPE_TEXT(shape), VD_SHAPE_TEXT(&size->shape));
+        if (shape->dims[1] == 0 || shape->dims[2] == 0)
+            return vd_invalid(c, "resized dimensions must be positive");
         *shape = size->shape;
     } else if (vd_shape_equal(&size->shape, VD_SHAPE(2))) {
         shape->dims[1] = vd_tensor_index(size, 0);

@@ -78,7 +78,7 @@ static vd_code multinomial(vd_call *c)
     VD_TRY(read_parameters(c, 0, 1, &job));
     VD_TRY(vd_temporary(c, VD_I64, VD_SHAPE(rows, samples), &job.result));
     VD_TRY(vd_scratch(c, logits->count, sizeof *job.sums, &job.sums));
-    uint64_t reserved = rows * ((samples + 3) / 4 * 4) * (logits->dtype == VD_F64 ? 2 : 1);
+    uint64_t reserved = rows * ((samples + 3) / 4 * 8); /* As TensorFlow does. */
     if (c->n_in == 3)
         VD_TRY(vd_input_seeds(c, 2, &job.stream));
     else

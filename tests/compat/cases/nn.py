@@ -88,9 +88,9 @@ def convolve(g, op, s, dtype, channels, filter_channels, out_channels):
 
 @each("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter", compare=close_at_scale, seeds=12)
 def conv(g, op):
-    forward = g.op == "Conv2D"
+    forward = g.op == "Conv2D"  # Stock's gradients take neither groups nor dilations.
     dtype = g.dtype(REALS if "Filter" in g.op else (*REALS, tf.int32))
-    s = sweep(g, dilated=g.chance(0.4), explicit=True)
+    s = sweep(g, dilated=forward and g.chance(0.4), explicit=True)
     groups = g.int(2, 3) if forward and g.chance(0.3) else 1
     depth, width = g.int(1, 20), groups * g.int(1, 20)
     return convolve(g, op, s, dtype, groups * depth, [depth, width], width)
@@ -145,6 +145,9 @@ def fused_conv(g):
 
 def pool_arguments(g, explicit):
     s = sweep(g, axes=3 if "3D" in g.op else 2, explicit=explicit)
+    # With gaps between its windows, stock's 3-D pooling disagrees with its own gradient.
+    while "3D" in g.op and np.any(np.greater(s.attrs["strides"][1:-1], s.window)):
+        s = sweep(g, axes=3)
     attrs = {**s.attrs, "ksize": [1, *s.window, 1]}
     channels = g.int(1, 70)
     return attrs, [*s.input, channels], [*s.output, channels]
@@ -226,6 +229,7 @@ def batch_norm(g, op):
 @each("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", compare=close_at_scale)
 def batch_norm_gradient(g, op):
     images, vector, attrs = batch_norm_inputs(g)
+    attrs["is_training"] |= attrs["data_format"].startswith("NC")  # Stock has no other kernel.
     spaces = {f"reserve_space_{i}": vector() for i in (1, 2, 3)[: 2 + g.op.endswith("V3")]}
     return list(op(y_backprop=images(), x=images(), scale=vector(), **spaces, **attrs))
 
@@ -233,9 +237,9 @@ def batch_norm_gradient(g, op):
 @each("ResizeBilinear", "ResizeBilinearGrad", "ResizeNearestNeighbor", "ResizeNearestNeighborGrad")
 def resize(g, op):
     shape, size = [g.size(2), g.int(1, 9), g.int(1, 9), g.int(1, 3)], [g.int(1, 12), g.int(1, 12)]
-    attrs = {"align_corners": g.chance(0.3), "half_pixel_centers": g.chance(0.4)}
+    attrs = g.choice([{}, {"align_corners": True}, {"half_pixel_centers": True}])
     if g.op == "ResizeBilinearGrad":
-        original = g.tensor([shape[0], *size, shape[3]], g.dtype(FLOATS))
+        original = g.tensor([shape[0], *size, shape[3]], g.dtype(SINGLES))
         return op(grads=g.tensor(shape), original_image=original, **attrs)
     images = g.tensor(shape, g.dtype((*FLOATS, tf.int32, tf.uint8)))
     return op(**{"grads" if "Grad" in g.op else "images": images}, size=g.feed(size), **attrs)

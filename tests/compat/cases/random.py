@@ -35,7 +35,9 @@ def stream(g):
 
 
 def shape_input(g):
-    return g.feed([g.int(1000, 70000)] if g.chance(0.3) else g.shape(), g.index_type())
+    if g.chance(0.3):
+        return g.feed([g.int(1000, 70000)], mutate=False)  # Squared, it would fill the memory.
+    return g.feed(g.shape(0, 3), g.index_type())
 
 
 def twice(fetches):

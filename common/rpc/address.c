@@ -52,7 +52,8 @@ vd_code vd_listening_address(const char *address, char numeric[VD_NUMERIC_ADDRES
         return vd_fail(err, VD_INVALID_ARGUMENT, "the host cannot be resolved (%s)",
                        gai_strerror(failure));
     const struct addrinfo *chosen = found;
-    for (const struct addrinfo *a = found; a && chosen->ai_family != AF_INET; a = a->ai_next)
+    for (const struct addrinfo *a = found->ai_next; a && chosen->ai_family != AF_INET;
+         a = a->ai_next)
         if (a->ai_family == AF_INET)
             chosen = a;
     char digits[64] = "";

@@ -3,6 +3,8 @@
 import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import harness
 import pytest
@@ -59,35 +61,45 @@ def check_step(case, ours, stock, is_damaged):
         check_results(case, ours, stock)
 
 
-def check_trial(case, experiment, number, server, stock):
+def check_trial(case, ours, stock, is_damaged):
     """`stock` is None if the trial was kept from it, or killed it."""
-    ours = experiment.run(server.target, number)
-    assert server.alive, f"varden died with status {server.process.returncode}"
     if stock is None:
         assert not any(failed(o) and o.code == "DeadlineExceeded" for o in ours), "varden hangs"
-        assert number > 0 or any(map(failed, ours)), "varden accepts what stock cannot run"
+        assert is_damaged or any(map(failed, ours)), "varden accepts what stock cannot run"
         return
     for position, pair in enumerate(zip(ours, stock, strict=False)):
         try:
-            check_step(case, *pair, is_damaged=number > 0)
+            check_step(case, *pair, is_damaged)
         except AssertionError as error:
             raise AssertionError(f"step {position}: {error}") from None
 
 
+@contextmanager
+def blaming(experiment, seed, number):
+    try:
+        yield
+    except AssertionError as error:
+        report = f"seed {seed}, {error}\n{experiment.describe(number)}"
+        raise pytest.fail.Exception(report, pytrace=False) from None
+
+
 def check_seed(case, seed, server, oracle):
     """Returns the ops that were part of a successful step."""
-    with Experiment(case, seed) as experiment:
+    with Experiment(case, seed) as experiment, ThreadPoolExecutor(1) as meanwhile:
         numbers = [n for n, trial in enumerate(experiment.trials) if trial.is_for_stock]
-        stock = oracle.run(case.name, seed, numbers)
+        answers = meanwhile.submit(oracle.run, case.name, seed, numbers)
+        ours = []
+        for number in range(len(experiment.trials)):
+            with blaming(experiment, seed, number):
+                ours.append(experiment.run(server.target, number))
+                assert server.alive, f"varden died with status {server.process.returncode}"
+        stock = answers.result()
         drawn = stock.get(0, [])
         if any(failed(o) and "No OpKernel was registered" in o.message for o in drawn):
             return set()
-        for number in range(len(experiment.trials)):
-            try:
-                check_trial(case, experiment, number, server, stock.get(number))
-            except AssertionError as error:
-                report = f"seed {seed}, {error}\n{experiment.describe(number)}"
-                raise pytest.fail.Exception(report, pytrace=False) from None
+        for number, outcomes in enumerate(ours):
+            with blaming(experiment, seed, number):
+                check_trial(case, outcomes, stock.get(number), is_damaged=number > 0)
         passed = [step for step, o in zip(experiment.steps, drawn, strict=False) if not failed(o)]
         return set().union(*map(experiment.ops_in, passed))
 

@@ -1,15 +1,16 @@
 """Builds one seed of a case, derives damaged inputs from it, and runs them on a target."""
 
-import re
 import tempfile
 import zlib
 from contextlib import ExitStack
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 from draw import Draw
 from harness import SURVIVE, Steps
+from tensorflow.python.framework import error_interpolation
 
 MUTANTS_PER_SEED = 4
 TIMEOUT_SECONDS = 30
@@ -44,12 +45,6 @@ def _plain(fetches):
     return [_plain(f) for f in fetches] if isinstance(fetches, list | tuple) else fetches
 
 
-def _failure(error):
-    """Without the Python traceback that the client wraps around the kernel's words."""
-    words = re.split(r"\nNode: '.*'\n", error.message)[-1].partition("\nOriginal stack trace")[0]
-    return Failure(type(error).__name__.removesuffix("Error"), words)
-
-
 def _damage(g, value):
     """Returns the damaged array, and whether stock's answer to it means anything."""
     shape = list(value.shape)
@@ -78,6 +73,10 @@ class Experiment(ExitStack):
 
     def __init__(self, case, seed):
         super().__init__()
+        # The client would spend a third of its time adding Python tracebacks to errors.
+        self.enter_context(
+            mock.patch.object(error_interpolation, "interpolate_graph", lambda text, graph: text)
+        )
         folder = self.enter_context(tempfile.TemporaryDirectory(prefix="varden-case-"))
         g = Draw([zlib.crc32(case.name.encode()), seed], seed, case.ops[0], folder)
         with tf.Graph().as_default() as self.graph:
@@ -104,7 +103,7 @@ class Experiment(ExitStack):
                 feeds = self.trials[number].feeds | step.feeds
                 outcomes.append(self._session.run(_plain(step.fetches), feeds))
             except tf.errors.OpError as error:
-                outcomes.append(_failure(error))
+                outcomes.append(Failure(type(error).__name__.removesuffix("Error"), error.message))
                 if number > 0:
                     break
         return outcomes

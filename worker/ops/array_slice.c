@@ -252,6 +252,9 @@ static vd_code split_v(vd_call *c)
             rest -= sizes[i];
         else if (unknown >= 0)
             return vd_invalid(c, "There can only be one -1 in the input.");
+        else if (c->n_out == 1)
+            return vd_invalid(
+                c, "If there is only one output, it must have the same size as the input.");
         else
             unknown = i;
     }

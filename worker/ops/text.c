@@ -127,10 +127,15 @@ static void add_leading_axis(vd_text *text, const vd_tensor *tensor, int axis, i
         vd_text_add(text, "...", 3);
 }
 
+static int64_t shown(const vd_tensor *tensor, int64_t most)
+{
+    return most < 0 ? tensor->count : VD_MIN(most, tensor->count);
+}
+
 /* A scalar looks the same in both styles, but for quotes. */
 static void add_summary(vd_text *text, const vd_tensor *tensor, int64_t most, bool quotes_strings)
 {
-    int64_t limit = most < 0 ? tensor->count : VD_MIN(most, tensor->count);
+    int64_t limit = shown(tensor, most);
     if (tensor->shape.rank > 0)
         add_leading_axis(text, tensor, 0, &(int64_t){0}, limit);
     else if (limit > 0)
@@ -176,17 +181,10 @@ static void add_edges_axis(vd_text *text, const vd_tensor *tensor, int axis, int
 
 void vd_text_add_edges(vd_text *text, const vd_tensor *tensor, int64_t most)
 {
-    /* An empty tensor costs nothing to send, however many pairs of brackets its shape calls for. */
-    enum { MAX_EMPTY_ROWS = 1000 };
-    int64_t rows = 1;
-    for (int i = 0; i < tensor->shape.rank && tensor->shape.dims[i] > 0; i++)
-        rows *= tensor->shape.dims[i];
     if (tensor->shape.rank == 0)
         add_summary(text, tensor, most, true);
-    else if (tensor->count == 0 && rows > MAX_EMPTY_ROWS)
-        vd_text_add(text, "[]", 2);
     else
-        add_edges_axis(text, tensor, 0, 0, most < 0 ? tensor->count : most);
+        add_edges_axis(text, tensor, 0, 0, shown(tensor, most));
 }
 
 vd_code vd_text_finish(vd_call *c, vd_text *text, vd_string *out)

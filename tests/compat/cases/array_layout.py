@@ -44,9 +44,9 @@ def broadcast_to(g):
 @each("Transpose", "ConjugateTranspose", tolerance=0, seeds=16)
 def transpose(g, op):
     shape = [g.int(30, 70) for _ in range(3)] if g.seed < 3 else g.shape(0, 5)
-    order = g.feed(g.rng.permutation(len(shape)), g.index_type())
-    # Stock's ConjugateTranspose garbles half floats.
-    return op(x=g.tensor(shape, g.dtype() if g.op == "Transpose" else g.dtype(NUMBERS)), perm=order)
+    # Given the order [-1], stock reads past the end of a vector.
+    order = g.feed(g.rng.permutation(len(shape)), g.index_type(), mutate=len(shape) != 1)
+    return op(x=g.tensor(shape, g.dtype()), perm=order)
 
 
 @case("InvertPermutation")

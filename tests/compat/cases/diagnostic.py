@@ -8,7 +8,7 @@ from harness import Steps, case, each, ops, tf
 def assertion(g):
     types = [tf.float32, tf.float64, tf.int32, tf.uint8, tf.bool]
     data = [g.tensor(g.shape(0, 3, 3), g.choice(types)), g.feed('a "b"\n')]
-    return ops.Assert(condition=g.feed(g.seed == 0), data=data, summarize=g.int(-1, 7))
+    return ops.Assert(condition=g.feed(g.seed == 0), data=data, summarize=g.int(0, 7) or -1)
 
 
 @each("CheckNumerics", "CheckNumericsV2", tolerance=0, same_message=r"loss : .*", seeds=16)

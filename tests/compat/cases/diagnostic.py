@@ -32,9 +32,12 @@ def print_v2(g):
 
 @case("StringFormat", seeds=32)
 def string_format(g):
-    inputs = [g.tensor(g.shape(0, 3, 7), g.dtype()) for _ in range(g.int(1, 2))]
+    # Stock prints not even brackets for bools when it has none to show.
+    is_bool = g.dtype() == tf.bool
+    shapes = [g.shape(0, 3, 7, empty=not is_bool) for _ in range(g.int(1, 2))]
+    inputs = [g.tensor(shape, g.dtype(), mutate=not is_bool) for shape in shapes]
     template = " and ".join(["<{}>"] * len(inputs))
-    summarize = g.choice([-1, 0, 1, 2, 3])
+    summarize = g.choice([-1, int(is_bool), 1, 2, 3])
     return ops.StringFormat(inputs=inputs, template=template, placeholder="{}", summarize=summarize)
 
 

@@ -14,7 +14,7 @@ from harness import assert_close
 from loopback import STOCK, VARDEN, Cluster
 
 PROGRAMS = []
-CONFIG = tf.ConfigProto(operation_timeout_in_ms=60_000, isolate_session_state=True)
+CONFIG = tf.ConfigProto(operation_timeout_in_ms=10_000, isolate_session_state=True)
 
 # The master's task, and the two devices.
 LAYOUTS = {
@@ -280,7 +280,8 @@ def expected():
 @pytest.mark.parametrize("build", PROGRAMS)
 def test_program(build, number, layout, cluster, expected):
     job, *devices = LAYOUTS[layout]
-    assert_close(run(build, number, cluster[job][0].target, devices), expected(build, number), 10)
+    stock = expected(build, number)
+    assert_close(run(build, number, cluster[job][0].target, devices), stock, tolerance=10)
 
 
 @pytest.mark.parametrize("number", [1, 2], ids=["v1", "v2"])

@@ -1,4 +1,5 @@
 /* The passes, in order. */
+#include "common/graph/alias.h"
 #include "common/graph/lower.h"
 #include "master/stages.h"
 
@@ -48,8 +49,7 @@ static vd_code compile(vd_graph *graph, vd_topology *topology, const vd_pass_con
     VD_TRY(vd_place(graph, topology, context, err));
     VD_TRY(vd_check_runnable(graph, context->signatures, err));
 
-    VD_TRY(refresh(graph, topology, err));
-    VD_TRY(vd_read_through(graph, topology, context, err));
+    VD_TRY(vd_graph_read_through(graph, context->signatures, err));
     VD_TRY(vd_localize(graph, context, err));
     drop_unused(graph);
     vd_drop_sinks(graph);

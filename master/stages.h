@@ -5,6 +5,7 @@
 #include "common/graph/attr.h"
 #include "common/graph/marks.h"
 #include "common/graph/topology.h"
+#include "common/graph/variables.h"
 #include "master/passes.h"
 
 /* Bool, on a NoOp that stands in for a pruned node with which others are colocated, until they are
@@ -38,16 +39,6 @@ static inline bool vd_is_slot(const vd_node *node)
     return !node->signature && vd_node_attr(node, VD_MARK_SLOT);
 }
 
-static inline bool vd_node_is(const vd_node *node, const char *op)
-{
-    return strcmp(node->op, op) == 0;
-}
-
-static inline bool vd_node_has(const vd_node *node, unsigned flags)
-{
-    return node->signature && (node->signature->flags & flags);
-}
-
 /* spread.c: gives the nodes of `pruned` that have VD_MARK_SPREAD in `graph` their task. */
 VD_NODISCARD vd_code vd_spread(const vd_graph *graph, const vd_cluster *cluster, vd_graph *pruned,
                                vd_error *err);
@@ -69,11 +60,6 @@ VD_NODISCARD vd_code vd_bind_new(vd_graph *graph, vd_node *node, const vd_signat
                                  vd_error *err);
 
 /* colocate.c */
-
-static inline bool vd_is_handle(vd_port port)
-{
-    return port.is_ref || port.dtype == VD_RESOURCE;
-}
 
 /* Whether the op makes a handle, out of nothing, to state that outlives a step. */
 bool vd_holds_state(const vd_signature *signature);
@@ -107,34 +93,11 @@ bool vd_placements_get(vd_placements *placements, const char *node, vd_device_na
 /* Keeps the first device that it is given for a node, and says whether this is on the same task. */
 bool vd_placements_claim(vd_placements *placements, const char *node, const vd_device_name *device);
 
-/* variables.c: for each output that is a reference or a handle, the variable behind it. */
-
-typedef struct {
-    const vd_node *node; /* The first of those with its name on its task. */
-    const char *name;
-} vd_variable;
-
-typedef struct {
-    VD_VEC(vd_variable) all;
-    size_t *first_output; /* By node id, an index into `of_output`. */
-    int *of_output;
-} vd_variables;
-
-/* The result lives in the topology's arena. */
-void vd_variables_trace(const vd_graph *graph, const vd_topology *topology, vd_variables *out);
-
-/* An index into `all`, or -1. */
-int vd_variable_at(const vd_variables *variables, vd_output output);
-
 /* The passes, in order. One that adds or drops nodes leaves the topology out of date. */
 
 /* place.c */
 VD_NODISCARD vd_code vd_place(vd_graph *graph, const vd_topology *topology,
                               const vd_pass_context *context, vd_error *err);
-
-/* alias.c */
-VD_NODISCARD vd_code vd_read_through(vd_graph *graph, const vd_topology *topology,
-                                     const vd_pass_context *context, vd_error *err);
 
 /* localize.c: copies constants to the sites that use them, and reads references where they are. */
 VD_NODISCARD vd_code vd_localize(vd_graph *graph, const vd_pass_context *context, vd_error *err);

@@ -1,5 +1,6 @@
 #include "worker/program.h"
 
+#include "common/graph/alias.h"
 #include "common/graph/attr.h"
 #include "common/graph/lower.h"
 #include "common/graph/marks.h"
@@ -184,6 +185,7 @@ static vd_code compile(compiler *c, const vd_op_table *ops)
     VD_TRY(vd_graph_lower(graph, &ops->signatures, c->err));
     VD_TRY(vd_graph_check_ops(graph, &ops->signatures, c->err));
     VD_TRY(bind(graph, ops, c->err));
+    VD_TRY(vd_graph_read_through(graph, &ops->signatures, c->err));
     VD_TRY(vd_topology_build(graph, &c->topology, c->err));
 
     program->instructions = vd_arena_alloc(c->arena, graph->nodes.count, sizeof(vd_instruction));

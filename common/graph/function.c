@@ -83,7 +83,7 @@ vd_node *vd_arrival_of(vd_inliner *in, const vd_node *caller, const char *role, 
     vd_flow flow = vd_node_flow(value.node);
     /* A lowered caller has become a NoOp, whose outputs are about to be replaced. */
     if (flow == VD_FLOW_SWITCH || flow == VD_FLOW_RECV || vd_is_functional(in, value.node) ||
-        strcmp(value.node->op, "NoOp") == 0)
+        vd_node_is(value.node, "NoOp"))
         return vd_add_forwarder(in, caller, role, number, type, value, NULL);
     return value.node;
 }

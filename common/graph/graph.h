@@ -78,6 +78,11 @@ void vd_graph_truncate(vd_graph *graph, size_t count);
 void vd_node_add_input(vd_graph *graph, vd_node *node, vd_node *source, int index);
 void vd_node_add_control(vd_graph *graph, vd_node *node, vd_node *source);
 
+static inline bool vd_node_is(const vd_node *node, const char *op)
+{
+    return strcmp(node->op, op) == 0;
+}
+
 /* The nodes that `node` waits for: those of its inputs, then its controls. */
 static inline size_t vd_source_count(const vd_node *node)
 {

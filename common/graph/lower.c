@@ -329,7 +329,7 @@ static vd_code lower_while(lowering *l)
 
 static bool is_op(const vd_node *node, const char *op, const char *other_form)
 {
-    return strcmp(node->op, op) == 0 || strcmp(node->op, other_form) == 0;
+    return vd_node_is(node, op) || vd_node_is(node, other_form);
 }
 
 static vd_code expand(lowering *l)
@@ -368,10 +368,7 @@ static vd_code survey(lowering *l)
         const vd_node *node = t.order[n];
         node_state *state = &l->states.items[node->id];
         vd_flow flow = t.flow[node->id];
-        /* A partition's control loop has no user, yet drives the iterations of its frame. */
-        state->is_root = t.first_edge[node->id] == t.first_edge[node->id + 1] ||
-                         flow == VD_FLOW_NEXT_ITERATION ||
-                         vd_node_bool(node, VD_MARK_TARGET, false);
+        state->is_root = vd_is_root(&t, node);
         state->conditional = flow == VD_FLOW_SWITCH || flow == VD_FLOW_ENTER ||
                              (flow == VD_FLOW_RECV && !vd_node_attr(node, VD_MARK_SLOT));
         for (size_t i = 0; i < vd_source_count(node); i++)

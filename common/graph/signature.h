@@ -82,6 +82,12 @@ typedef struct vd_signature {
     VD_VEC(vd_attr_spec) attrs;
 } vd_signature;
 
+/* Whether the node is bound, and its op has any of the flags. */
+static inline bool vd_node_has(const vd_node *node, unsigned flags)
+{
+    return node->signature && (node->signature->flags & flags);
+}
+
 /* Op name to const vd_signature. */
 typedef vd_map vd_signatures;
 

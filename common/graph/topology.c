@@ -1,6 +1,7 @@
 #include "common/graph/topology.h"
 
 #include "common/graph/attr.h"
+#include "common/graph/marks.h"
 
 vd_flow vd_node_flow(const vd_node *node)
 {
@@ -184,4 +185,12 @@ vd_code vd_topology_build(const vd_graph *graph, vd_topology *topology, vd_error
         rc = check_frames(t, t->order[n], err);
     vd_map_clear(&by_name, NULL);
     return rc;
+}
+
+bool vd_is_root(const vd_topology *topology, const vd_node *node)
+{
+    /* A partition's control loop has no user, yet drives the iterations of its frame. */
+    return topology->first_edge[node->id] == topology->first_edge[node->id + 1] ||
+           topology->flow[node->id] == VD_FLOW_NEXT_ITERATION ||
+           vd_node_bool(node, VD_MARK_TARGET, false);
 }

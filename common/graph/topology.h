@@ -49,4 +49,7 @@ typedef struct {
  * result is released with vd_unref(topology->arena), also on failure. */
 VD_NODISCARD vd_code vd_topology_build(const vd_graph *graph, vd_topology *topology, vd_error *err);
 
+/* Whether a rewrite must keep the node even if it leaves it with no user. */
+bool vd_is_root(const vd_topology *topology, const vd_node *node);
+
 #endif

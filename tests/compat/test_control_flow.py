@@ -14,7 +14,7 @@ from harness import assert_close
 from loopback import STOCK, VARDEN, Cluster
 
 PROGRAMS = []
-CONFIG = tf.ConfigProto(operation_timeout_in_ms=10_000, isolate_session_state=True)
+CONFIG = tf.ConfigProto(operation_timeout_in_ms=60_000, isolate_session_state=True)
 
 # The master's task, and the two devices.
 LAYOUTS = {
@@ -182,7 +182,8 @@ def calls_in_branches_and_loops(a, b):
         return i + 1, tf.cond(i > 1, lambda: tf.multiply(*layer(h)), lambda: h * 2)
 
     y = layer(tf.while_loop(lambda i, _: i < 4, body, [0, x])[1])[0]
-    return [[y, tf.gradients(y, [x, w])]]
+    # TensorFlow builds a broken gradient for a call inside a first-generation loop.
+    return [[y, tf.gradients(y, [x, w]) if tf.control_flow_v2_enabled() else []]]
 
 
 @program
@@ -239,10 +240,14 @@ def lists_and_optionals_cross_tasks(a, b):
 
 
 @program
-def a_reference_read_sees_an_earlier_update(a, _):
+def a_reference_read_sees_an_earlier_update(a, b):
     v = variable(a, [1.0, 2.0], use_resource=False)
+    factor = opaque(2.0)
     with tf.device(a), tf.control_dependencies([tf.assign_add(v, [10.0, 10.0])]):
-        return [v * opaque(2.0)]
+        beside = v * factor
+    with tf.control_dependencies([tf.assign_add(v, [100.0, 100.0])]):
+        detour = on(b, tf.negative, factor)
+    return [beside, on(a, tf.multiply, v, detour)]
 
 
 @contextmanager

@@ -19,6 +19,7 @@ static vd_code switch_on_bool(vd_call *c)
 static vd_code switch_on_index(vd_call *c)
 {
     int64_t index;
+    VD_TRY(vd_input_rank(c, 1, 0, 0));
     VD_TRY(vd_input_int(c, 1, &index));
     if (c->n_out == 0)
         return vd_invalid(c, "num_outs must be at least 1");

@@ -220,18 +220,27 @@ static vd_code add_variant(vd_call *c, vd_variant **sum, vd_variant *term)
     return VD_OK;
 }
 
-static vd_code add_numbers(vd_call *c, vd_tensor *sum, vd_tensor *term)
+static void add_halves(vd_tensor *sum, const vd_tensor *term)
 {
-    bool is_half = sum->dtype == VD_F16 || sum->dtype == VD_BF16;
-    vd_dtype type = is_half ? VD_F32 : sum->dtype;
-    if (!vd_add_loops[type])
-        return vd_invalid(c, "Cannot add tensors of type %s", vd_dtype_name(type));
-    vd_tensor *wide;
-    VD_TRY(vd_converted(c, sum, type, &wide));
-    VD_TRY(vd_converted(c, term, type, &term));
-    vd_combine(vd_add_loops[type], wide->data, wide->data, term->data, sum->count);
-    if (is_half)
-        vd_narrow_halves(sum->dtype, sum->data, wide->data, sum->count);
+    enum { BLOCK = 256 };
+    float x[BLOCK], y[BLOCK];
+    for (int64_t i = 0; i < sum->count; i += BLOCK) {
+        int64_t count = VD_MIN(sum->count - i, BLOCK);
+        vd_widen_halves(sum->dtype, x, (uint16_t *)sum->data + i, count);
+        vd_widen_halves(sum->dtype, y, (uint16_t *)term->data + i, count);
+        vd_combine(vd_add_loops[VD_F32], x, x, y, count);
+        vd_narrow_halves(sum->dtype, (uint16_t *)sum->data + i, x, count);
+    }
+}
+
+static vd_code add_numbers(vd_call *c, vd_tensor *sum, const vd_tensor *term)
+{
+    if (sum->dtype == VD_F16 || sum->dtype == VD_BF16)
+        add_halves(sum, term);
+    else if (vd_add_loops[sum->dtype])
+        vd_combine(vd_add_loops[sum->dtype], sum->data, sum->data, term->data, sum->count);
+    else
+        return vd_invalid(c, "Cannot add tensors of type %s", vd_dtype_name(sum->dtype));
     return VD_OK;
 }
 

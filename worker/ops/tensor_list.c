@@ -375,7 +375,9 @@ static vd_code deduce_rows(vd_call *c, const vd_variant *list, vd_shape *row, in
     VD_TRY(narrow_rows(c, row, &given));
     VD_TRY(narrow_rows(c, row, &list->element_shape));
     *usual = list->element_shape.rank > 0 ? list->element_shape.dims[0] : -1;
-    bool infers = !vd_shape_is_known(row) && *usual < 0;
+    if (*usual < 0 && given.rank > 0)
+        *usual = given.dims[0];
+    bool infers = *usual < 0;
     for (int64_t i = 0; i < list->count; i++) {
         if (!list->items[i])
             continue;

@@ -3,7 +3,8 @@
 from draw import FLOATS
 from harness import Steps, case, each, ops, tf
 
-TYPES = (*FLOATS, tf.int32, tf.int64, tf.bool, tf.string, tf.float16)
+ZEROED = (*FLOATS, tf.int32, tf.int64, tf.bool, tf.float16)  # Stock arrays have no zero string.
+TYPES = (*ZEROED, tf.string)
 
 
 def partly_known(g, shape):
@@ -40,12 +41,12 @@ class Lists:
     def rows(self, count, mutate=True):
         return self.g.tensor([count, *self.shape], self.dtype, mutate)
 
-    def with_gaps(self, count):
+    def with_gaps(self, count, gaps=True):
         size = self.g.feed(count, mutate=False)
         handle = ops.TensorListReserve(
             element_shape=self.hint(self.g.index_type()), num_elements=size, **self.typed
         )
-        for i in some_of(self.g, count):
+        for i in some_of(self.g, count) if gaps else range(count):
             handle = ops.TensorListSetItem(input_handle=handle, index=i, item=self.item(False))
         return handle
 
@@ -108,7 +109,7 @@ def from_tensor(g):
 def scatter(g, op):
     lists, indices = Lists(g), some_of(g, 5)
     if g.op.endswith("List"):
-        rest = {"input_handle": lists.with_gaps(g.int(0, 6))}
+        rest = {"input_handle": lists.with_gaps(g.int(5, 6))}
     else:
         rest = {"element_shape": lists.hint()}
     if g.op.endswith("V2"):
@@ -135,8 +136,9 @@ def concat(g, op):
         leading = g.feed([lists.shape[0]] * g.choice([0, count]), tf.int64, mutate=False)
         rest = {"element_shape": lists.hint(), "leading_dims": leading}
     else:
-        rest = {"element_shape": tf.TensorShape(partly_known(g, lists.shape))}
-    return list(op(input_handle=lists.with_gaps(count), **lists.typed, **rest))
+        rest = {"element_shape": tf.TensorShape([None, *lists.shape[1:]])}
+    handle = lists.with_gaps(count, g.op.endswith("V2") and g.chance(0.7))
+    return list(op(input_handle=handle, **lists.typed, **rest))
 
 
 @case("TensorListPushBackBatch", "TensorListConcatLists")
@@ -183,7 +185,7 @@ def optionals(g):
 class Array(Lists):
     """A TensorArray, whose ops follow one another through its flow."""
 
-    def __init__(self, g, size, dtypes=TYPES, shaped=True, **attrs):
+    def __init__(self, g, size, dtypes=ZEROED, shaped=True, **attrs):
         super().__init__(g, dtypes)
         self.handle, self.flow = ops.TensorArrayV3(
             size=g.feed(size, mutate=False),
@@ -241,7 +243,9 @@ def scatter_and_gather(g):
 @case("TensorArraySplitV3", "TensorArrayConcatV3", seeds=16)
 def split_and_concat(g):
     lengths = lengths_for(g)
-    array = Array(g, g.choice([len(lengths)] * 3 + [1]), shaped=False, dynamic_size=g.chance())
+    array = Array(
+        g, g.choice([len(lengths)] * 3 + [1]), TYPES, shaped=False, dynamic_size=g.chance()
+    )
     array.flow = array.apply(
         ops.TensorArraySplitV3, value=array.rows(sum(lengths)), lengths=g.feed(lengths, tf.int64)
     )

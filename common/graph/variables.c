@@ -1,5 +1,6 @@
-/* Follows references and handles back to the variables that they name. */
-#include "master/stages.h"
+#include "common/graph/variables.h"
+
+#include "common/graph/attr.h"
 
 /* The shared name by which TensorFlow asks for a variable that nobody shares. */
 #define ANONYMOUS "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -16,7 +17,9 @@ static int declare(vd_variables *variables, vd_arena *arena, vd_map *known, cons
     const char *name = vd_node_text(arena, node, "shared_name", "");
     if (!name[0] || strcmp(name, ANONYMOUS) == 0)
         name = node->name;
-    const char *key = vd_arena_format(arena, "%s %d %s %s", vd_site_of(node)->device,
+    const char *device = strstr(node->device, "/device:");
+    int task_length = (int)(device ? (size_t)(device - node->device) : strlen(node->device));
+    const char *key = vd_arena_format(arena, "%.*s %d %s %s", task_length, node->device,
                                       node->output_ports[0].is_ref,
                                       vd_node_text(arena, node, "container", ""), name);
     const int *index = vd_map_get_text(known, key);

@@ -47,7 +47,9 @@ static void patterns_that_would_blow_up_are_refused(void **state)
     char flood[20000] = {0};
     memset(flood, '(', sizeof flood - 1);
     assert_error(match(b, flood, "a"), &b->err, VD_UNIMPLEMENTED, "nested");
-    assert_error(match(b, ".*", flood), &b->err, VD_UNIMPLEMENTED, "a string of over");
+    assert_error(match(b, ".*", flood), &b->err, VD_UNIMPLEMENTED, "over 16384 bytes");
+    flood[2000] = '\0';
+    assert_error(match(b, ".*a.{990}", flood), &b->err, VD_UNIMPLEMENTED, "a string of over");
 }
 
 static void a_failed_assertion_shows_its_data(void **state)

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "worker/ops/elementwise.h"
-#include "worker/ops/pieces.h"
 #include "worker/ops/indexing.h"
+#include "worker/ops/pieces.h"
 #include "worker/ops/window.h"
 
 static vd_code shape_of(vd_call *c)

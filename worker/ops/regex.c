@@ -4,7 +4,10 @@
 
 #include "worker/ops/text.h"
 
-enum { MAX_ATOMS = 1000, MAX_DEPTH = 32, MAX_STRING = 16 << 10, ASCII = 128 };
+enum { MAX_ATOMS = 1000, MAX_DEPTH = 32, ASCII = 128 };
+
+/* The library may keep a new state, as large as the pattern, for every byte that it reads. */
+enum { MAX_STRING = 16 << 10, MAX_BYTES_TIMES_ATOMS = 1 << 20 };
 
 /* Entry ASCII stands for every character beyond it. */
 typedef struct {
@@ -277,32 +280,33 @@ static vd_code translate_alternatives(translator *t, int depth, extent *whole)
     return VD_OK;
 }
 
-static vd_code translate(vd_call *c, const char *pattern, size_t size, vd_tensor **posix)
+static vd_code translate(vd_call *c, const char *pattern, size_t size, vd_tensor **posix,
+                         extent *whole)
 {
     translator t = {pattern, pattern, pattern + size, .err = c->err};
     bool both = take(&t, "(?is)") || take(&t, "(?si)");
     t.ignores_case = both || take(&t, "(?i)");
     t.dot_takes_newline = both || take(&t, "(?s)");
-    vd_code rc = translate_alternatives(&t, 0, &(extent){0});
+    vd_code rc = translate_alternatives(&t, 0, whole);
     VD_TRY(vd_text_hold(c, &t.posix, posix));
     return rc == VD_OK && t.at < t.end ? malformed(&t, "unexpected )") : rc;
 }
 
-/* The library may keep a new state for every byte that it reads, so one compilation serves only
- * MAX_STRING bytes. Advances *next past the strings that it has matched. */
-static vd_code match_some(vd_call *c, const char *posix, const vd_tensor *strings, int64_t *next)
+/* One compilation serves only `budget` bytes. Advances *next past the strings it has matched. */
+static vd_code match_some(vd_call *c, const char *posix, size_t budget, const vd_tensor *strings,
+                          int64_t *next)
 {
     const vd_string *items = strings->data;
-    if (items[*next].size > MAX_STRING)
+    if (items[*next].size > budget)
         return vd_fail(c->err, VD_UNIMPLEMENTED,
-                       "varden cannot match a pattern against a string of over %d bytes",
-                       MAX_STRING);
+                       "varden cannot match this pattern against a string of over %zu bytes",
+                       budget);
     regex_t compiled;
     if (regcomp(&compiled, posix, REG_EXTENDED | REG_NOSUB) != 0)
         return vd_fail(c->err, VD_RESOURCE_EXHAUSTED, "OOM when compiling a pattern");
     regoff_t longest = 0;
     for (size_t read = 0;
-         *next < strings->count && (read += items[*next].size) <= MAX_STRING && longest >= -1;
+         *next < strings->count && (read += items[*next].size) <= budget && longest >= -1;
          ++*next) {
         regoff_t size = (regoff_t)items[*next].size;
         longest = re_match(&compiled, vd_string_text(&items[*next]), size, 0, NULL);
@@ -316,12 +320,14 @@ static vd_code match_some(vd_call *c, const char *posix, const vd_tensor *string
 vd_code vd_regex_full_match(vd_call *c, const char *pattern, size_t size, const vd_tensor *strings)
 {
     vd_tensor *posix;
-    VD_TRY(translate(c, pattern, size, &posix));
+    extent whole;
+    VD_TRY(translate(c, pattern, size, &posix, &whole));
+    size_t budget = (size_t)VD_MIN(MAX_STRING, MAX_BYTES_TIMES_ATOMS / VD_MAX(whole.atoms, 1));
     VD_TRY(vd_output_new(c, 0, &strings->shape));
     vd_code rc = VD_OK;
     locale_t before = vd_enter_c_locale();
     for (int64_t next = 0; rc == VD_OK && next < strings->count;)
-        rc = match_some(c, vd_string_text(posix->data), strings, &next);
+        rc = match_some(c, vd_string_text(posix->data), budget, strings, &next);
     vd_leave_c_locale(before);
     return rc;
 }

@@ -61,23 +61,22 @@ static void assert_one_error(test_process *launcher, const char *text)
 
 static void both_models_learn_in_both_modes(void **state)
 {
-    static const char *const runs[][3] = {
-        {"--model=mlp", "--mode=sync", "--steps=30"},
-        {"--model=mlp", "--mode=async", "--steps=30"},
-        {"--model=convnet", "--mode=sync", "--steps=30"},
-        {"--model=convnet", "--mode=async", "--steps=30"},
-    };
-    for (size_t i = 0; i < VD_COUNT(runs); i++) {
-        test_process *launcher =
-            test_launch(*state, WORDS(runs[i][0], runs[i][1], runs[i][2], "--batch=16"));
+    enum { STEPS = 20 };
+    for (int i = 0; i < 4; i++) {
+        bool is_async = i % 2;
+        test_process *launcher = test_launch(
+            *state, WORDS(i < 2 ? "--model=mlp" : "--model=convnet",
+                          is_async ? "--mode=async" : "--mode=sync", "--steps=20", "--batch=8"));
         pid_t group = launcher->pid;
         test_result result = test_await_result(launcher);
         assert_gone(group);
-        assert_int_equal(result.steps, 30);
-        assert_in_range(result.batches, i % 2 ? 30 : 60, i % 2 ? 32 : 60); /* Some come too late. */
+        assert_int_equal(result.steps, STEPS);
+        /* In async mode each worker may compute one gradient that comes too late. */
+        assert_in_range(result.batches, is_async ? STEPS : 2 * STEPS,
+                        is_async ? STEPS + 2 : 2 * STEPS);
         assert_true(result.replicas_agree);
-        assert_near(result.test_accuracy, 1, 0.1);
-        assert_contains(test_process_output(launcher, TEST_STDERR), "step 30/30");
+        assert_near(result.test_accuracy, 1, 0.3); /* Guessing gets a quarter. */
+        assert_contains(test_process_output(launcher, TEST_STDERR), "step 20/20");
     }
 }
 

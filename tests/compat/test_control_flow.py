@@ -315,3 +315,16 @@ def test_a_stock_master_leaves_a_noinline_call_to_the_task(cluster):
         return [on(a, power, opaque(5))]
 
     assert run(build, 2, cluster["stock"][0].target, LAYOUTS["stock_master"][1:]) == [32.0]
+
+
+def test_a_stock_task_runs_the_ops_that_varden_lacks(cluster):
+    def build(a, b):
+        with tf.device(a):
+            squares = tf.data.Dataset.range(5).map(lambda i: i * i)
+            iterator = tf.data.make_initializable_iterator(squares)
+            element = iterator.get_next()
+        total = variable(b, np.int64(0))
+        return [iterator.initializer, *[total.assign_add(element)] * 4]
+
+    results = run(build, 2, cluster["worker"][0].target, LAYOUTS["varden_master"][1:])
+    assert results[1:] == [0, 1, 5, 14]

@@ -213,7 +213,9 @@ static vd_code add_variant(vd_call *c, vd_variant **sum, vd_variant *term)
     VD_TRY(vd_narrow_shape(c, &(*sum)->element_shape, &term->element_shape));
     for (int64_t i = 0; i < term->count; i++) {
         vd_tensor **item = &(*sum)->items[i];
-        if (*item && term->items[i])
+        if (!term->items[i])
+            continue;
+        if (*item)
             VD_TRY(vd_accumulate(c, item, term->items[i]));
         VD_TRY(vd_variant_set(*sum, i, *item ? *item : term->items[i], c->err));
     }

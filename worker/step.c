@@ -1,6 +1,6 @@
 #include "worker/run.h"
 
-static const vd_time first_explanation = 5 * VD_SECOND;
+static const vd_time first_explanation = 5 * VD_SECOND, abandoned_life = VD_SECOND;
 
 static void destroy(vd_object *object)
 {
@@ -18,6 +18,7 @@ vd_step *vd_step_new(uint64_t id)
     vd_object_init(&step->base, &step_class);
     step->id = id;
     step->idle_since = vd_now();
+    step->abort_at = VD_NEVER;
     vd_rendezvous_init(&step->rendezvous);
     pthread_mutex_init(&step->mutex, NULL);
     return step;
@@ -156,6 +157,14 @@ void vd_step_abort(vd_step *step, const vd_error *failure)
     drive_and_unlock(step, VD_DRIVE_BRIEFLY);
 }
 
+void vd_step_abandon(vd_step *step)
+{
+    pthread_mutex_lock(&step->mutex);
+    if (step->abort_at == VD_NEVER)
+        step->abort_at = vd_now() + abandoned_life;
+    pthread_mutex_unlock(&step->mutex);
+}
+
 bool vd_step_involves(vd_step *step, const vd_worker_session *session, const vd_link *link)
 {
     pthread_mutex_lock(&step->mutex);
@@ -169,8 +178,10 @@ bool vd_step_involves(vd_step *step, const vd_worker_session *session, const vd_
 
 vd_time vd_step_watch(vd_step *step, vd_time now)
 {
+    static const vd_error abandoned = {VD_CANCELLED, "A peer gave up on the step"};
     pthread_mutex_lock(&step->mutex);
     vd_run *run = step->run;
+    bool is_due = now >= step->abort_at;
     vd_time idle = run ? 0 : now - step->idle_since;
     if (run && now - run->started >= run->next_explanation) {
         run->next_explanation *= 2;
@@ -179,5 +190,7 @@ vd_time vd_step_watch(vd_step *step, vd_time now)
     } else {
         pthread_mutex_unlock(&step->mutex);
     }
+    if (is_due)
+        vd_step_abort(step, &abandoned);
     return idle;
 }

@@ -13,10 +13,11 @@ typedef struct {
     vd_object base;
     uint64_t id;
     vd_rendezvous rendezvous;
-    pthread_mutex_t mutex; /* Guards `run`, `started` and the run's inbox. */
+    pthread_mutex_t mutex; /* Guards the rest, and the run's inbox. */
     struct vd_run *run;
     bool started;
     vd_time idle_since; /* When it was made, or its run ended. */
+    vd_time abort_at;   /* VD_NEVER, until it is abandoned. */
 } vd_step;
 
 /* A run that fails with DEADLINE_EXCEEDED adds what it was doing, in a line that starts so. */
@@ -50,11 +51,15 @@ void vd_step_drive(vd_step *step, vd_drive how);
 /* Fails the step, unless it has failed already. Runs no kernel. */
 void vd_step_abort(vd_step *step, const vd_error *failure);
 
+/* Has vd_step_watch fail the step in a second or so. For when a peer gives up on it: most likely
+ * that peer's part has failed, and its error should be the first that the master hears. */
+void vd_step_abandon(vd_step *step);
+
 /* Whether its run belongs to `session`, or depends on `link`. */
 bool vd_step_involves(vd_step *step, const vd_worker_session *session, const vd_link *link);
 
-/* Makes a run that has waited long log what for, at doubling intervals. Returns for how long the
- * step has had no run. */
+/* Fails an abandoned step, and makes a run that has waited long log what for, at doubling
+ * intervals. Returns for how long the step has had no run. */
 vd_time vd_step_watch(vd_step *step, vd_time now);
 
 #endif

@@ -52,13 +52,19 @@ static void answer(served_call *call, const void *response, const char *field,
     vd_unref(call->arena);
 }
 
-static void caller_left(void *step)
+static void master_left(void *step)
 {
-    static const vd_error cancelled = {VD_CANCELLED, "A peer gave up on the step"};
+    static const vd_error cancelled = {VD_CANCELLED, "The master gave up on the step"};
     vd_step_abort(step, &cancelled);
 }
 
-static void attach_step(served_call *call, vd_worker *worker, int64_t id)
+static void receiver_left(void *step)
+{
+    vd_step_abandon(step);
+}
+
+static void attach_step(served_call *call, vd_worker *worker, int64_t id,
+                        void (*caller_left)(void *step))
 {
     call->step = vd_worker_open_step(worker, (uint64_t)id);
     vd_arena_keep(call->arena, call->step);
@@ -131,7 +137,7 @@ static vd_code run_graph(served_call *call, vd_worker *worker, vd_error *err)
     vd_key *inputs, *outputs;
     VD_TRY(parse_keys(call, sent.names, sent.count, &inputs, err));
     VD_TRY(parse_keys(call, (const char *const *)run->recv_key, run->n_recv_key, &outputs, err));
-    attach_step(call, worker, run->step_id);
+    attach_step(call, worker, run->step_id, master_left);
     vd_code rc = start_run(call, worker, err);
     if (rc != VD_OK) {
         vd_step_abort(call->step, err);
@@ -185,7 +191,7 @@ static vd_code recv_tensor(served_call *call, vd_worker *worker, vd_error *err)
                        "RecvTensor expects a different device incarnation: %" PRIu64 " vs. %" PRIu64
                        ". %s has restarted.",
                        incarnation, worker->incarnation, worker->self->text);
-    attach_step(call, worker, wanted->step_id);
+    attach_step(call, worker, wanted->step_id, receiver_left);
     call->receiver.arrived = value_arrived;
     vd_rendezvous_receive(&call->step->rendezvous, &call->receiver);
     return VD_OK;

@@ -1,4 +1,5 @@
 /* Speaks TensorFlow's protocol to real tasks, saying things that the C API never would. */
+#include <inttypes.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -137,6 +138,28 @@ static void a_key_for_another_incarnation_is_aborted(void **state)
                  &f->err, VD_ABORTED, "expects a different device incarnation: 1 vs.");
 }
 
+static void giving_up_on_one_value_cancels_its_step(void **state)
+{
+    fixture *f = *state;
+    Tensorflow__GetStatusResponse *status;
+    assert_ok(vd_ask(&f->master, VD_WORKER_METHOD("GetStatus"),
+                     &(Tensorflow__GetStatusRequest)TENSORFLOW__GET_STATUS_REQUEST__INIT,
+                     &f->patience, f->graph->arena, &tensorflow__get_status_response__descriptor,
+                     &status, &f->err),
+              &f->err);
+    Tensorflow__RecvTensorRequest request = TENSORFLOW__RECV_TENSOR_REQUEST__INIT;
+    request.rendezvous_key = vd_arena_format(f->graph->arena, WORKER ";%016" PRIx64 ";" PS ";e;0:0",
+                                             status->device_attributes[0]->incarnation);
+    /* A call that is cancelled early enough never reaches the task, so there may be several. */
+    vd_code rc = VD_DEADLINE_EXCEEDED;
+    while (rc == VD_DEADLINE_EXCEEDED && vd_now() < f->patience.deadline) {
+        vd_patience brief = vd_patience_within(f->patience, 200);
+        rc = vd_ask(&f->master, VD_WORKER_METHOD("RecvTensor"), &request, &brief, NULL, NULL, NULL,
+                    &f->err);
+    }
+    assert_error(rc, &f->err, VD_CANCELLED, "A peer gave up");
+}
+
 static void a_lost_task_is_unavailable_and_a_restarted_one_aborts(void **state)
 {
     fixture *f = *state;
@@ -225,6 +248,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         with_cluster(a_repeated_request_does_not_run_again),
         with_cluster(a_key_for_another_incarnation_is_aborted),
+        with_cluster(giving_up_on_one_value_cancels_its_step),
         with_cluster(a_lost_task_is_unavailable_and_a_restarted_one_aborts),
         with_cluster(a_timeout_names_the_task_that_was_waited_for),
         with_cluster(tasks_with_different_seeds_refuse_each_other),

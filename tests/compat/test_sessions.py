@@ -176,6 +176,20 @@ def test_closing_a_session_cancels_its_blocked_step(target):
             blocked.result(60)
 
 
+def test_a_stock_task_that_fails_while_it_receives_gives_its_own_error(mixed):
+    _, never = empty_queue()
+    with tf.device("/job:stock/task:0"):
+        waits = tf.raw_ops.Neg(x=never)
+        with tf.device(WORKER):
+            one = tf.placeholder_with_default(1.0, [])
+        fails = tf.Variable(0.0, use_resource=False).assign_add(one)
+    target = mixed["worker"][0].target
+    tf.Session.reset(target)
+    with tf.Session(target) as session:
+        with pytest.raises(tf.errors.FailedPreconditionError, match="uninitialized"):
+            session.run([waits.op, fails.op])
+
+
 def test_an_endless_loop_can_be_timed_out(mixed):
     with tf.device(PS):
         endless = tf.while_loop(lambda x: x < 1, lambda x: x * 0.5, [0.5])

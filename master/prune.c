@@ -14,6 +14,7 @@ typedef struct {
     vd_graph *pruned;
     vd_map overrides;
     vd_node **copies;                  /* By the id of the original. */
+    vd_node **likenesses;              /* The same. */
     VD_VEC(const vd_node *) originals; /* In the order in which they were copied. */
     vd_error *err;
 } pruning;
@@ -25,14 +26,18 @@ static override *override_of(const pruning *p, vd_output tensor)
     return vd_map_get(&p->overrides, (int[]){tensor.node->id, tensor.index}, 2 * sizeof(int));
 }
 
-/* A bound likeness of a node of the session's graph, or an unbound one if we cannot bind it. */
+/* A bound likeness of a node of the session's graph, or an unbound one if we cannot bind it.
+ * Made once, since a step may feed or fetch each of a node's thousands of outputs. */
 static vd_node inspect(const pruning *p, const vd_node *node)
 {
+    if (p->likenesses[node->id])
+        return *p->likenesses[node->id];
     vd_node likeness = *node;
     const vd_signature *signature = vd_map_get_text(p->context->signatures, node->op);
     vd_error ignored;
     if (!signature || vd_node_bind(p->pruned, &likeness, signature, &ignored) != VD_OK)
         likeness.signature = NULL;
+    p->likenesses[node->id] = vd_arena_copy(p->pruned->arena, &likeness, sizeof likeness);
     return likeness;
 }
 
@@ -255,6 +260,7 @@ vd_code vd_prune(const vd_graph *graph, const vd_step_spec *step, const vd_pass_
 {
     pruning p = {graph, context, vd_graph_derive(graph), .err = err};
     p.copies = vd_alloc(graph->nodes.count, sizeof *p.copies);
+    p.likenesses = vd_alloc(graph->nodes.count, sizeof *p.likenesses);
     vd_code rc = prune(&p, step);
     if (rc == VD_OK)
         *out = p.pruned;
@@ -263,5 +269,6 @@ vd_code vd_prune(const vd_graph *graph, const vd_step_spec *step, const vd_pass_
     vd_map_clear(&p.overrides, NULL);
     free(p.originals.items);
     free(p.copies);
+    free(p.likenesses);
     return rc;
 }

@@ -5,6 +5,9 @@
 
 #define KIND(name) TENSORFLOW__ATTR_VALUE__VALUE_##name
 
+/* A few bytes of attr can ask for a million outputs, so nodes with many share one allowance. */
+enum { WIDE = 64, MAX_WIDE_OUTPUTS = 4 * VD_MAX_PORTS };
+
 /* One value, or a list of them, as arrays of which the attr's kind uses one. */
 typedef Tensorflow__AttrValue__ListValue values;
 
@@ -196,6 +199,13 @@ vd_code vd_node_bind(vd_graph *graph, vd_node *node, const vd_signature *signatu
     if ((size_t)inputs != node->inputs.count)
         return vd_fail(err, VD_INVALID_ARGUMENT, "%s node '%s' takes %d inputs but has %zu",
                        node->op, node->name, inputs, node->inputs.count);
+    if (outputs > WIDE) {
+        if (outputs > MAX_WIDE_OUTPUTS - graph->wide_outputs)
+            return vd_fail(err, VD_RESOURCE_EXHAUSTED,
+                           "With the %d of %s node '%s', the graph has more than %d outputs",
+                           outputs, node->op, node->name, MAX_WIDE_OUTPUTS);
+        graph->wide_outputs += outputs;
+    }
     node->signature = signature;
     node->input_ports = expand(graph->arena, signature, &signature->inputs, attrs, inputs);
     node->output_ports = expand(graph->arena, signature, &signature->outputs, attrs, outputs);

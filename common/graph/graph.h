@@ -47,6 +47,7 @@ typedef struct {
     vd_map by_name;
     vd_map functions; /* Name to const Tensorflow__FunctionDef. */
     int next_suffix;
+    int wide_outputs; /* How many vd_node_bind has given to nodes with a great many. */
 } vd_graph;
 
 vd_graph *vd_graph_new(void);

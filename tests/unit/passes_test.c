@@ -225,9 +225,37 @@ static void long_chains_need_no_stack(void **state)
     assert_string_equal(input_of(b, "after", 0), "v");
 }
 
+static void a_node_is_bound_once_however_many_outputs_are_fetched(void **state)
+{
+    enum { OUTPUTS = 3000 };
+    plan_bench *b = *state;
+    graph_add_text(b->graph, "x Placeholder\n rows Unpack x num=%d", OUTPUTS);
+    const char **names = vd_arena_alloc(b->graph->arena, OUTPUTS, sizeof *names);
+    for (int i = 0; i < OUTPUTS; i++)
+        names[i] = vd_arena_format(b->graph->arena, "rows:%d", i);
+    vd_graph *pruned;
+    assert_ok(vd_prune(b->graph, &(vd_step_spec){.fetches = {names, OUTPUTS}}, &b->context, &pruned,
+                       &b->err),
+              &b->err);
+    int bound = pruned->wide_outputs;
+    vd_graph_free(pruned);
+    assert_int_equal(bound, OUTPUTS);
+}
+
+static void a_small_graph_cannot_ask_for_endless_outputs(void **state)
+{
+    plan_bench *b = *state;
+    graph_add_text(b->graph, "n0 Placeholder");
+    for (int i = 1; i <= 20; i++)
+        graph_add_text(b->graph, "n%d Unpack n%d num=%d", i, i - 1, VD_MAX_PORTS);
+    assert_error(plan(b, "n0", "n20", ""), &b->err, VD_RESOURCE_EXHAUSTED, "outputs");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        plan_test(a_node_is_bound_once_however_many_outputs_are_fetched),
+        plan_test(a_small_graph_cannot_ask_for_endless_outputs),
         plan_test(bad_steps_get_tensorflows_errors),
         plan_test(a_feed_cuts_off_its_producer),
         plan_test(connections_redirect_tensors),

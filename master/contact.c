@@ -131,7 +131,7 @@ vd_code vd_session_devices(vd_session *session, const vd_patience *patience, vd_
                            Tensorflow__DeviceAttributes ***devices, size_t *count, vd_error *err)
 {
     VD_VEC(Tensorflow__DeviceAttributes *) all = {0};
-    vd_patience limited = vd_patience_within(*patience, session->timeout_ms);
+    vd_patience limited = vd_patience_within(vd_while_open(session, patience), session->timeout_ms);
     int local = session->passes.local;
     for (int i = 0; i < (int)session->cluster->members.count; i++) {
         int member = i == 0 ? local : i - (i <= local);

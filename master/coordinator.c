@@ -178,7 +178,7 @@ vd_code vd_session_initialize(vd_session *session, const request_message *reques
     whole.graph_def->library = vd_graph_export_functions(session->graph, arena);
     pthread_mutex_unlock(&session->graph_mutex);
 
-    vd_patience limited = vd_patience_within(*patience, session->timeout_ms);
+    vd_patience limited = vd_patience_within(vd_while_open(session, patience), session->timeout_ms);
     vd_code rc = worker->config.coordinator == worker->config.member
                      ? coordinate(session->master, &whole, arena, &limited, response, err)
                      : ask_coordinator(session, &whole, arena, &limited, response, err);

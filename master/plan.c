@@ -169,8 +169,12 @@ vd_code vd_plan_get(vd_session *session, const vd_step_spec *spec, const vd_pati
     plan->spec =
         (vd_step_spec){copy_names(plan->arena, spec->feeds), copy_names(plan->arena, spec->fetches),
                        copy_names(plan->arena, spec->targets)};
-    planner p = {session, patience, plan};
+    vd_patience limited = vd_while_open(session, patience);
+    planner p = {session, &limited, plan};
     vd_code rc = compile(&p, spec, err);
+    /* Closing takes away the session's part of each task, which looks like a restart. */
+    if (rc != VD_OK && session->closed)
+        rc = vd_fail(err, VD_CANCELLED, "%s", vd_session_closed.message);
     if (rc == VD_OK) {
         XXH128_hash_t key = key_of(spec);
         pthread_mutex_lock(&session->mutex);

@@ -54,6 +54,9 @@ void vd_session_discard(void *session);
 VD_NODISCARD vd_code vd_session_extend(vd_session *session, const Tensorflow__GraphDef *def,
                                        vd_arena *owner, int64_t *version, vd_error *err);
 
+/* The same patience, which also runs out when the session is closed. */
+vd_patience vd_while_open(const vd_session *session, const vd_patience *patience);
+
 /* Keeps a reference to `object` in one of the session's maps, under a new handle. */
 VD_NODISCARD vd_code vd_session_keep(vd_session *session, vd_map *map, void *object,
                                      int64_t *handle, vd_error *err);

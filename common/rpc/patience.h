@@ -8,7 +8,9 @@
 typedef struct {
     const char *who; /* Is waiting, for the log. NULL to wait in silence. */
     vd_time deadline;
-    const atomic_bool *gone; /* Set when nobody wants the result any more. May be NULL. */
+    /* Either is set when nobody wants the result any more: the caller has gone, or what the wait
+     * is part of has been closed. Both may be NULL. */
+    const atomic_bool *gone, *closed;
 } vd_patience;
 
 /* The same, with a deadline no later than `milliseconds` from now if that is positive. */

@@ -203,6 +203,54 @@ static void a_timeout_names_the_task_that_was_waited_for(void **state)
     assert_contains(f->err.message, "to start");
 }
 
+typedef struct {
+    vd_latch answered;
+    vd_error status;
+} background_call;
+
+static void note_answer(void *context, const vd_error *status, vd_reader response)
+{
+    (void)response;
+    background_call *call = context;
+    call->status = *status;
+    vd_latch_open(&call->answered);
+}
+
+static void closing_a_session_ends_its_wait_for_a_task_to_start(void **state)
+{
+    fixture *f = *state;
+    test_cluster_stop(f->cluster, "ps", 0);
+    add_four(f);
+    open_session(f);
+    Tensorflow__RunStepRequest step = f->step;
+    step.n_fetch = 1;
+    step.fetch = (char *[]){"four"};
+    step.request_id = 1;
+
+    /* Of two equal requests the later is refused, which shows that the other is under way. */
+    background_call *calls = vd_arena_alloc(f->graph->arena, 2, sizeof *calls);
+    for (int i = 0; i < 2; i++) {
+        vd_rope rope = {0};
+        vd_rope_append_message(&rope, &step);
+        calls[i].answered = VD_CLOSED_LATCH;
+        assert_ok(vd_channel_start(f->master.channel, VD_MASTER_METHOD("RunStep"), &rope, NULL,
+                                   note_answer, &calls[i], NULL, &f->err),
+                  &f->err);
+    }
+    int refused = 0;
+    while (!vd_latch_wait(&calls[refused].answered, vd_deadline_in(10)))
+        refused = !refused;
+    assert_contains(calls[refused].status.message, "twice");
+
+    Tensorflow__CloseSessionRequest close = TENSORFLOW__CLOSE_SESSION_REQUEST__INIT;
+    close.session_handle = step.session_handle;
+    assert_ok(vd_ask(&f->master, VD_MASTER_METHOD("CloseSession"), &close, &f->patience, NULL, NULL,
+                     NULL, &f->err),
+              &f->err);
+    assert_ok(vd_await(&calls[!refused].answered, &f->patience, "the step", &f->err), &f->err);
+    assert_int_equal(calls[!refused].status.code, VD_CANCELLED);
+}
+
 static void tasks_with_different_seeds_refuse_each_other(void **state)
 {
     fixture *f = *state;
@@ -251,6 +299,7 @@ int main(void)
         with_cluster(giving_up_on_one_value_cancels_its_step),
         with_cluster(a_lost_task_is_unavailable_and_a_restarted_one_aborts),
         with_cluster(a_timeout_names_the_task_that_was_waited_for),
+        with_cluster(closing_a_session_ends_its_wait_for_a_task_to_start),
         with_cluster(tasks_with_different_seeds_refuse_each_other),
         with_cluster(abandoned_sessions_make_way_for_new_ones),
         with_cluster(a_deep_graph_needs_no_deep_stack),

@@ -22,8 +22,6 @@ typedef struct {
     vd_master_step *step; /* While it runs. */
 } run_call;
 
-static const vd_error client_gone = {VD_CANCELLED, "The client gave up on the step"};
-
 static void destroy(vd_object *object)
 {
     pthread_mutex_destroy(&((run_call *)object)->mutex);
@@ -97,7 +95,7 @@ static void client_left(void *object)
     vd_master_step *step = vd_ref(call->step);
     pthread_mutex_unlock(&call->mutex);
     if (step)
-        vd_master_step_abort(step, &client_gone);
+        vd_master_step_abort(step, &vd_client_gone);
     vd_unref(step);
 }
 
@@ -128,7 +126,7 @@ static void start(run_call *call, vd_plan *plan)
         vd_master_step_new(call->session, plan, call->patience.deadline, step_ended, call);
     set_step(call, step);
     if (call->gone)
-        vd_master_step_abort(step, &client_gone);
+        vd_master_step_abort(step, &vd_client_gone);
     vd_master_step_start(step, call->feeds.tensors, VD_DRIVE_BRIEFLY);
     vd_unref(step);
 }

@@ -9,6 +9,8 @@
 
 static const vd_time grace = 100 * VD_MILLISECOND, first_report = 5 * VD_SECOND;
 
+const vd_error vd_client_gone = {VD_CANCELLED, "The client gave up on the step"};
+
 typedef struct {
     vd_master_step *step;
     const vd_remote_part *plan;
@@ -25,6 +27,7 @@ struct vd_master_step {
     vd_master_step_ended *ended;
     void *context;
     vd_time deadline, began;
+    const vd_patience *caller; /* Of vd_session_run, else NULL. Gone once the step has finished. */
 
     pthread_mutex_t mutex; /* Guards the rest. */
     vd_error *failure;
@@ -324,6 +327,7 @@ vd_code vd_session_run(vd_session *session, const vd_step_spec *spec, vd_tensor 
     awaited_step awaited = {VD_CLOSED_LATCH, VD_OK, err};
     vd_master_step *step =
         vd_master_step_new(session, plan, limited.deadline, awaited_step_ended, &awaited);
+    step->caller = patience;
     vd_master_step_start(step, feeds, VD_DRIVE_FULLY);
     vd_latch_wait(&awaited.ended, VD_NEVER);
     vd_code rc = awaited.rc == VD_OK ? vd_master_step_results(step, results, err) : awaited.rc;
@@ -391,6 +395,8 @@ static void check_time(vd_master_step *step, const void *moment, const void *unu
     pthread_mutex_lock(&step->mutex);
     if (now >= step->deadline)
         note_failure(step, &timeout);
+    if (step->caller && !step->finished && vd_is_given_up(step->caller))
+        note_failure(step, &vd_client_gone);
     /* While this task's part runs, it does the explaining. */
     if (now - step->began >= step->next_report && step->local_ended && step->running) {
         step->next_report = 2 * (now - step->began);

@@ -7,6 +7,8 @@
 
 typedef struct vd_master_step vd_master_step;
 
+extern const vd_error vd_client_gone;
+
 /* Called once after vd_master_step_start, on any thread. `failure` is NULL on success. */
 typedef void vd_master_step_ended(void *context, vd_master_step *step, const vd_error *failure);
 
@@ -38,7 +40,7 @@ VD_NODISCARD vd_code vd_session_run(vd_session *session, const vd_step_spec *spe
 
 void vd_master_abort_steps(vd_master *master, const vd_session *session, const vd_error *why);
 
-/* Enforces deadlines, as precisely as it is called. */
+/* Enforces deadlines and the patience of vd_session_run, as precisely as it is called. */
 void vd_master_tick(vd_master *master, vd_time now);
 
 /* A vd_link_listener. */

@@ -25,7 +25,7 @@ vd_code vd_await(vd_latch *latch, const vd_patience *patience, const char *what,
         now = vd_now();
         if (now >= patience->deadline)
             return vd_fail(err, VD_DEADLINE_EXCEEDED, "Timed out waiting for %s", what);
-        if ((patience->gone && *patience->gone) || (patience->closed && *patience->closed))
+        if (vd_is_given_up(patience))
             return vd_fail(err, VD_CANCELLED, "Cancelled while waiting for %s", what);
         if (patience->who && now - began >= next_report) {
             vd_log(patience->who, "after %lld s, still waiting for %s",

@@ -13,7 +13,12 @@ typedef struct {
     const atomic_bool *gone, *closed;
 } vd_patience;
 
-/* The same, with a deadline no later than `milliseconds` from now if that is positive. */
+static inline bool vd_is_given_up(const vd_patience *patience)
+{
+    return (patience->gone && *patience->gone) || (patience->closed && *patience->closed);
+}
+
+/* The same patience, with a deadline at most `milliseconds` from now if that is positive. */
 vd_patience vd_patience_within(vd_patience patience, int64_t milliseconds);
 
 /* Fails with DEADLINE_EXCEEDED or CANCELLED. `what` follows "waiting for". */

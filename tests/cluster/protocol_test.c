@@ -6,10 +6,11 @@
 #include "common/graph/attr.h"
 #include "common/graph/graph_def.h"
 #include "common/wire/tensor_proto.h"
-#include "master/master.h"
+#include "master/coordinator.h"
 #include "proto/tensorflow/master.pb-c.h"
 #include "proto/tensorflow/worker.pb-c.h"
 #include "tests/support/cluster.h"
+#include "tests/support/graph_text.h"
 
 #define PS "/job:ps/task:0"
 #define WORKER "/job:worker/task:0"
@@ -261,6 +262,27 @@ static void tasks_with_different_seeds_refuse_each_other(void **state)
     assert_error(fetch(f, "four"), &f->err, VD_FAILED_PRECONDITION, "seed");
 }
 
+static void an_initializer_that_nobody_waits_for_makes_way_for_the_next(void **state)
+{
+    fixture *f = *state;
+    graph_add_text(f->graph, "no Const value=#0\n queue FIFOQueueV2 component_types=[float]\n"
+                             "stuck QueueDequeueV2 queue component_types=[float]");
+    Varden__V1__InitializeRequest request = VARDEN__V1__INITIALIZE_REQUEST__INIT;
+    request.graph_def = vd_graph_export(f->graph, 0, f->graph->arena);
+    request.home = WORKER;
+    request.n_is_initialized = request.n_initializers = 1;
+    request.is_initialized = (char *[]){"no"};
+    request.initializers = (char *[]){"stuck"};
+    vd_patience brief = vd_patience_within(f->patience, 300);
+    assert_error(
+        vd_ask(&f->master, VD_INITIALIZE_PATH, &request, &brief, NULL, NULL, NULL, &f->err),
+        &f->err, VD_DEADLINE_EXCEEDED, "the master");
+    request.initializers = request.is_initialized;
+    assert_ok(
+        vd_ask(&f->master, VD_INITIALIZE_PATH, &request, &f->patience, NULL, NULL, NULL, &f->err),
+        &f->err);
+}
+
 static void abandoned_sessions_make_way_for_new_ones(void **state)
 {
     fixture *f = *state;
@@ -301,6 +323,7 @@ int main(void)
         with_cluster(a_timeout_names_the_task_that_was_waited_for),
         with_cluster(closing_a_session_ends_its_wait_for_a_task_to_start),
         with_cluster(tasks_with_different_seeds_refuse_each_other),
+        with_cluster(an_initializer_that_nobody_waits_for_makes_way_for_the_next),
         with_cluster(abandoned_sessions_make_way_for_new_ones),
         with_cluster(a_deep_graph_needs_no_deep_stack),
     };

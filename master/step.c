@@ -280,7 +280,7 @@ void vd_master_step_start(vd_master_step *step, vd_tensor *const *feeds, vd_driv
 
 vd_code vd_dead_fetch(const char *name, vd_error *err)
 {
-    return vd_fail(err, VD_INVALID_ARGUMENT,
+    return vd_fail(err, VD_INTERNAL,
                    "The tensor returned for %s was not valid: it is on a branch that was not taken",
                    name);
 }

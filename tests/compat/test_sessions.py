@@ -78,6 +78,15 @@ def test_partial_runs(target):
             session.partial_run(handle, second, {a: 1, c: 2})
 
 
+def test_fetching_from_a_branch_that_was_not_taken(target):
+    with tf.device(PS):
+        skipped, _ = tf.raw_ops.Switch(data=1.0, pred=tf.placeholder_with_default(True, []))
+    with tf.Session(target) as session:
+        session.run(skipped.op)
+        with pytest.raises(tf.errors.InternalError, match="was not valid"):
+            session.run(skipped)
+
+
 def test_reset_clears_only_the_named_container(target):
     with tf.device(PS):
         plain = tf.Variable(1, name="plain")

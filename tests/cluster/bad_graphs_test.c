@@ -2,17 +2,23 @@
  * that varden.h refuses to build, so they go out as raw requests. */
 #include "common/graph/attr.h"
 #include "common/graph/graph_def.h"
+#include "common/graph/marks.h"
+#include "common/hash.h"
 #include "common/rpc/patience.h"
 #include "common/wire/unpack.h"
 #include "master/master.h"
 #include "proto/tensorflow/master.pb-c.h"
+#include "proto/tensorflow/worker.pb-c.h"
 #include "tests/support/cluster.h"
+#include "tests/support/graph_text.h"
 
 typedef struct {
     test_cluster *cluster;
     vd_rpc *rpc;
     vd_callee worker;
     vd_graph *graph;
+    int64_t timeout_ms; /* For a step. */
+    uint64_t draws;
     vd_error err;
 } fixture;
 
@@ -35,6 +41,9 @@ static vd_code run(fixture *f, const vd_node *node)
     Tensorflow__RunStepRequest step = TENSORFLOW__RUN_STEP_REQUEST__INIT;
     Tensorflow__RunStepResponse *stepped;
     step.session_handle = created->session_handle;
+    Tensorflow__RunOptions options = TENSORFLOW__RUN_OPTIONS__INIT;
+    options.timeout_in_ms = f->timeout_ms;
+    step.options = &options;
     step.n_fetch = 1;
     step.fetch = (char **)&node->name;
     VD_TRY(ask(f, VD_MASTER_METHOD("RunStep"), &step, &tensorflow__run_step_response__descriptor,
@@ -124,6 +133,128 @@ static void a_message_nested_too_deep_is_refused(void **state)
     assert_still_serving(f);
 }
 
+/* A loop in a loop, a branch, both kinds of variable, and a transfer within the task. */
+static const char intricate[] =
+    "zero Const value=#0\n two Const value=#2\n"
+    "v VariableV2 shape=()\n init Assign v two\n read Identity v\n"
+    "h VarHandleOp shape=()\n set AssignVariableOp h read\n get ReadVariableOp h\n"
+    "start Enter zero frame_name=outer\n"
+    "limit Enter get frame_name=outer is_constant=true\n"
+    "inside RefEnter v frame_name=outer is_constant=true\n"
+    "i Merge start next N=2\n less Less i limit\n more LoopCond less\n fork Switch i more\n"
+    "body Identity fork:1\n one Const ^body value=#1\n bump AssignAdd inside one ^body\n"
+    "down Enter body frame_name=inner\n by Enter one frame_name=inner is_constant=true\n"
+    "plus AddV2 down by\n up Exit plus\n next NextIteration up ^bump\n end Exit fork\n"
+    "small Less zero end\n branch Switch end small\n left Neg branch\n right Square branch:1\n"
+    "always ControlTrigger ^left\n join Merge left right ^always N=2\n"
+    "out _Send join %1$s\n in _Recv tensor_type=float %1$s\n"
+    "last AddV2 in join ^init ^set ^out";
+
+static size_t draw(fixture *f, size_t bound)
+{
+    f->draws++;
+    return vd_hash(&f->draws, sizeof f->draws, 1) % bound;
+}
+
+#define ONE_OF(f, ...)                                                                             \
+    ((const char *[]){__VA_ARGS__}[draw(f, VD_COUNT(((const char *[]){__VA_ARGS__})))])
+
+static void mutate(fixture *f)
+{
+    vd_graph *g = f->graph;
+    vd_node *node = g->nodes.items[draw(f, g->nodes.count)];
+    vd_node *other = g->nodes.items[draw(f, g->nodes.count)];
+    const char *mark = ONE_OF(f, VD_MARK_TARGET, VD_MARK_PUSHED, VD_MARK_INITIALIZER,
+                              VD_MARK_FOLLOWS, VD_MARK_UNKNOWN_PORTS, "is_constant");
+    int64_t number = (int64_t)draw(f, 4) - 1;
+    switch (draw(f, 8)) {
+    case 0:
+    case 1:
+        if (node->inputs.count)
+            node->inputs.items[draw(f, node->inputs.count)] = (vd_output){other, number == 2};
+        break;
+    case 2:
+        vd_node_add_control(g, node, other);
+        break;
+    case 3:
+        node->op = node->inputs.count == 2
+                       ? ONE_OF(f, "Merge", "RefMerge", "Switch", "RefSwitch", "Assign", "AddV2")
+                       : ONE_OF(f, "Enter", "RefEnter", "Exit", "RefExit", "NextIteration",
+                                "RefNextIteration", "Identity", "RefIdentity", "NoOp");
+        vd_node_set_int(g, node, "N", 2);
+        vd_node_set_text(g, node, "frame_name", number ? "outer" : "inner");
+        break;
+    case 4:
+        node->device = ONE_OF(f, "/job:ps/task:0", "/job:worker/task:0");
+        break;
+    case 5:
+        vd_node_set_bool(g, node, mark, number != 0);
+        break;
+    case 6:
+        vd_node_set_int(g, node, ONE_OF(f, VD_MARK_SLOT, VD_MARK_OPENS_GATE, "parallel_iterations"),
+                        number);
+        break;
+    default:
+        vd_node_set_ints(g, node, VD_MARK_AWAITS_GATES, (int64_t[]){number, number, 1}, 3);
+    }
+}
+
+/* As a master would, with none of our master's checks in the way. */
+static vd_code run_as_partition(fixture *f)
+{
+    Tensorflow__RegisterGraphRequest graph = TENSORFLOW__REGISTER_GRAPH_REQUEST__INIT;
+    Tensorflow__RegisterGraphResponse *registered;
+    graph.graph_def = vd_graph_export(f->graph, 0, f->graph->arena);
+    VD_TRY(ask(f, VD_WORKER_METHOD("RegisterGraph"), &graph,
+               &tensorflow__register_graph_response__descriptor, &registered));
+    Tensorflow__RunGraphRequest step = TENSORFLOW__RUN_GRAPH_REQUEST__INIT;
+    step.graph_handle = registered->graph_handle;
+    step.step_id = (int64_t)++f->draws;
+    vd_patience patience = {.deadline = vd_deadline_in(f->timeout_ms)};
+    return vd_ask(&f->worker, VD_WORKER_METHOD("RunGraph"), &step, &patience, NULL, NULL, NULL,
+                  &f->err);
+}
+
+static const vd_node *build_intricate(fixture *f)
+{
+    vd_graph_truncate(f->graph, 0);
+    graph_add_text(f->graph, intricate,
+                   "tensor_name=t send_device_incarnation=1 send_device=/job:worker/task:0 "
+                   "recv_device=/job:worker/task:0");
+    return vd_graph_find(f->graph, "last");
+}
+
+/* A mutant may fail, or never end, which the timeout is for. It may not take a task with it. */
+static void no_mutant_of_a_graph_harms_a_task(void **state)
+{
+    fixture *f = *state;
+    assert_ok(run(f, build_intricate(f)), &f->err);
+    assert_ok(run_as_partition(f), &f->err);
+    f->timeout_ms = 20;
+    for (int round = 0; round < 400; round++) {
+        const vd_node *last = build_intricate(f);
+        for (int k = 0; k <= round % 4; k++)
+            mutate(f);
+        if (run(f, last) == VD_UNAVAILABLE || run_as_partition(f) == VD_UNAVAILABLE)
+            fail_msg("mutant %d: %s", round, f->err.message);
+    }
+    f->timeout_ms = 0;
+    assert_still_serving(f);
+}
+
+static void an_intricate_graph_runs_wherever_its_nodes_are(void **state)
+{
+    fixture *f = *state;
+    for (int round = 0; round < 30; round++) {
+        const vd_node *last = build_intricate(f);
+        for (size_t n = 0; n < f->graph->nodes.count; n++) {
+            vd_node *node = f->graph->nodes.items[n];
+            node->device = node->op[0] == '_' || draw(f, 2) ? "/job:worker/task:0" : "/job:ps";
+        }
+        assert_ok(run(f, last), &f->err);
+    }
+}
+
 static int set_up(void **state)
 {
     fixture *f = *state = VD_NEW(fixture);
@@ -154,6 +285,8 @@ int main(void)
         cmocka_unit_test(a_cycle_is_named),
         cmocka_unit_test(a_shape_mismatch_gives_the_node_and_both_shapes),
         cmocka_unit_test(a_message_nested_too_deep_is_refused),
+        cmocka_unit_test(an_intricate_graph_runs_wherever_its_nodes_are),
+        cmocka_unit_test(no_mutant_of_a_graph_harms_a_task),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

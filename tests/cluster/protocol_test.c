@@ -217,39 +217,94 @@ static void note_answer(void *context, const vd_error *status, vd_reader respons
     vd_latch_open(&call->answered);
 }
 
+static background_call *start_step(fixture *f, const char *name)
+{
+    Tensorflow__RunStepRequest request = f->step;
+    request.n_fetch = 1;
+    request.fetch = (char **)&name;
+    vd_rope rope = {0};
+    vd_rope_append_message(&rope, &request);
+    background_call *call = vd_arena_alloc(f->graph->arena, 1, sizeof *call);
+    call->answered = VD_CLOSED_LATCH;
+    assert_ok(vd_channel_start(f->master.channel, VD_MASTER_METHOD("RunStep"), &rope, NULL,
+                               note_answer, call, NULL, &f->err),
+              &f->err);
+    return call;
+}
+
+static vd_code outcome(fixture *f, background_call *call)
+{
+    assert_ok(vd_await(&call->answered, &f->patience, "the step", &f->err), &f->err);
+    return call->status.code;
+}
+
+/* One step is blocked on the ps, one loops between the tasks for ever, and a partial run lacks its
+ * feed. The first two say that they have begun by putting a token in a queue. */
+static void stop_in_mid_step(fixture *f, const char *job)
+{
+    graph_add_text(f->graph,
+                   "one Const value=#1\n x Placeholder\n y Neg x @" PS "\n"
+                   "tokens FIFOQueueV2 %1$s @" PS "\n never FIFOQueueV2 %1$s @" PS "\n"
+                   "begun QueueEnqueueV2 tokens one Tcomponents=[float]\n"
+                   "token QueueDequeueV2 tokens %1$s\n stuck QueueDequeueV2 never ^begun %1$s\n"
+                   "start Enter one ^begun frame_name=f\n i Merge start next N=2\n"
+                   "same Equal i i @" PS "\n more LoopCond same\n fork Switch i more\n"
+                   "next NextIteration fork:1\n endless Exit fork",
+                   "component_types=[float]");
+    open_session(f);
+    background_call *stuck = start_step(f, "stuck"), *endless = start_step(f, "endless");
+    Tensorflow__PartialRunSetupRequest setup = TENSORFLOW__PARTIAL_RUN_SETUP_REQUEST__INIT;
+    Tensorflow__PartialRunSetupResponse *partial;
+    setup.session_handle = f->step.session_handle;
+    setup.n_feed = 1;
+    setup.feed = (char *[]){"x"};
+    setup.n_fetch = 2;
+    setup.fetch = (char *[]){"one", "y"};
+    assert_ok(vd_ask(&f->master, VD_MASTER_METHOD("PartialRunSetup"), &setup, &f->patience,
+                     f->graph->arena, &tensorflow__partial_run_setup_response__descriptor, &partial,
+                     &f->err),
+              &f->err);
+    assert_ok(fetch(f, "token"), &f->err);
+    assert_ok(fetch(f, "token"), &f->err);
+    f->step.partial_run_handle = partial->partial_run_handle;
+    assert_ok(fetch(f, "one"), &f->err);
+
+    test_cluster_stop(f->cluster, job, 0);
+    assert_int_equal(outcome(f, stuck), VD_UNAVAILABLE);
+    assert_int_equal(outcome(f, endless), VD_UNAVAILABLE);
+}
+
+static void a_master_stops_cleanly_in_mid_step(void **state)
+{
+    stop_in_mid_step(*state, "worker");
+}
+
+static void a_ps_stops_cleanly_in_mid_step(void **state)
+{
+    stop_in_mid_step(*state, "ps");
+}
+
 static void closing_a_session_ends_its_wait_for_a_task_to_start(void **state)
 {
     fixture *f = *state;
     test_cluster_stop(f->cluster, "ps", 0);
     add_four(f);
     open_session(f);
-    Tensorflow__RunStepRequest step = f->step;
-    step.n_fetch = 1;
-    step.fetch = (char *[]){"four"};
-    step.request_id = 1;
 
     /* Of two equal requests the later is refused, which shows that the other is under way. */
-    background_call *calls = vd_arena_alloc(f->graph->arena, 2, sizeof *calls);
-    for (int i = 0; i < 2; i++) {
-        vd_rope rope = {0};
-        vd_rope_append_message(&rope, &step);
-        calls[i].answered = VD_CLOSED_LATCH;
-        assert_ok(vd_channel_start(f->master.channel, VD_MASTER_METHOD("RunStep"), &rope, NULL,
-                                   note_answer, &calls[i], NULL, &f->err),
-                  &f->err);
-    }
+    f->step.request_id = 1;
+    background_call *calls[] = {start_step(f, "four"), start_step(f, "four")};
     int refused = 0;
-    while (!vd_latch_wait(&calls[refused].answered, vd_deadline_in(10)))
+    while (!vd_latch_wait(&calls[refused]->answered, vd_deadline_in(10)))
         refused = !refused;
-    assert_contains(calls[refused].status.message, "twice");
+    assert_contains(calls[refused]->status.message, "twice");
 
     Tensorflow__CloseSessionRequest close = TENSORFLOW__CLOSE_SESSION_REQUEST__INIT;
-    close.session_handle = step.session_handle;
+    close.session_handle = f->step.session_handle;
     assert_ok(vd_ask(&f->master, VD_MASTER_METHOD("CloseSession"), &close, &f->patience, NULL, NULL,
                      NULL, &f->err),
               &f->err);
-    assert_ok(vd_await(&calls[!refused].answered, &f->patience, "the step", &f->err), &f->err);
-    assert_int_equal(calls[!refused].status.code, VD_CANCELLED);
+    assert_int_equal(outcome(f, calls[!refused]), VD_CANCELLED);
 }
 
 static void tasks_with_different_seeds_refuse_each_other(void **state)
@@ -321,6 +376,8 @@ int main(void)
         with_cluster(giving_up_on_one_value_cancels_its_step),
         with_cluster(a_lost_task_is_unavailable_and_a_restarted_one_aborts),
         with_cluster(a_timeout_names_the_task_that_was_waited_for),
+        with_cluster(a_master_stops_cleanly_in_mid_step),
+        with_cluster(a_ps_stops_cleanly_in_mid_step),
         with_cluster(closing_a_session_ends_its_wait_for_a_task_to_start),
         with_cluster(tasks_with_different_seeds_refuse_each_other),
         with_cluster(an_initializer_that_nobody_waits_for_makes_way_for_the_next),

@@ -46,6 +46,7 @@ static loop *loop_to_help(const vd_pool *pool)
 static void *work(void *argument)
 {
     vd_pool *pool = argument;
+    pthread_setname_np(pthread_self(), "varden-pool");
     vd_flush_denormals();
     pthread_mutex_lock(&pool->mutex);
     for (;;) {

@@ -5,7 +5,7 @@
 #include "common/log.h"
 #include "common/memory.h"
 #include "deploy/command.h"
-#include "deploy/malloc_tuning.h"
+#include "deploy/process_tuning.h"
 
 #define COMMANDS(X) X(server) X(train) X(check) X(ops) X(checkpoint)
 
@@ -30,7 +30,7 @@ static void print_usage(FILE *stream)
 static int run(const vd_command *command, int count, char **words)
 {
     vd_error err = {0};
-    vd_keep_freed_pages();
+    vd_tune_process();
     vd_code rc = command->run(&(vd_arguments){command, count, words}, &err);
     if ((fflush(stdout) || ferror(stdout)) && rc == VD_OK)
         rc = vd_fail(&err, VD_UNKNOWN, "cannot write to standard output: %s", strerror(errno));

@@ -1,5 +1,5 @@
 /* One set of feeds, fetches and targets, compiled and registered on the tasks that it touches.
- * Immutable, and ended with vd_unref. */
+ * Immutable but for a statistic, and ended with vd_unref. */
 #ifndef VD_MASTER_PLAN_H
 #define VD_MASTER_PLAN_H
 
@@ -19,6 +19,7 @@ typedef struct {
     vd_program *local; /* NULL if this task has no work. */
     VD_VEC(vd_remote_part) remote;
     bool has_stock_task;
+    atomic_llong last_wait; /* How long the latest caller waited, once it had nothing to do. */
 } vd_plan;
 
 /* A new reference, or NULL if it has not been compiled. Never blocks. */

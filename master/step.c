@@ -8,6 +8,7 @@
 #include "worker/link_events.h"
 
 static const vd_time grace = 100 * VD_MILLISECOND, first_report = 5 * VD_SECOND;
+static const vd_time short_wait = 400 * VD_MICROSECOND;
 
 const vd_error vd_client_gone = {VD_CANCELLED, "The client gave up on the step"};
 
@@ -329,7 +330,9 @@ vd_code vd_session_run(vd_session *session, const vd_step_spec *spec, vd_tensor 
         vd_master_step_new(session, plan, limited.deadline, awaited_step_ended, &awaited);
     step->caller = patience;
     vd_master_step_start(step, feeds, VD_DRIVE_FULLY);
-    vd_latch_wait(&awaited.ended, VD_NEVER);
+    vd_time idle_from = vd_now();
+    vd_latch_watch(&awaited.ended, plan->last_wait < short_wait ? idle_from + short_wait : 0);
+    plan->last_wait = vd_now() - idle_from;
     vd_code rc = awaited.rc == VD_OK ? vd_master_step_results(step, results, err) : awaited.rc;
     vd_unref(step);
     vd_unref(plan);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "deploy/malloc_tuning.h"
+#include "deploy/process_tuning.h"
 
 static bool wanted(const char *section, const char *name)
 {
@@ -17,7 +17,7 @@ int main(int argc, char **argv)
 {
     const char *section = argc > 1 ? argv[1] : NULL, *only = argc > 2 ? argv[2] : NULL;
     setlinebuf(stdout);
-    vd_keep_freed_pages();
+    vd_tune_process();
     int ran = 0;
     if (wanted(section, "limits") && ++ran) {
         bare *b = bare_start();

@@ -12,6 +12,7 @@ enum {
     MAX_VARS = 2 + VD_MAX_SLOTS,
     BLOCK = 1024,
     PIECE = 64 * BLOCK,
+    MAX_ROW_GROUPS = 16,
     ROWS_AHEAD = 8,
     PREFETCHED_BYTES = 512,
     CACHE_LINE = 64,
@@ -202,6 +203,46 @@ static void prefetch_row(const job *j, int64_t at, int64_t width)
             __builtin_prefetch(j->data[k] + at * j->size + offset, 1);
 }
 
+typedef struct {
+    const job *j;
+    const vd_tensor *gradient, *indices;
+    int64_t width, groups; /* A power of two. */
+} row_job;
+
+/* The first position from `i` on whose row is in the group. */
+static int64_t next_in_group(const row_job *rows, int64_t group, int64_t i)
+{
+    for (; i < rows->indices->count; i++) {
+        uint64_t mixed = (uint64_t)vd_tensor_index(rows->indices, i) * 0x9e3779b97f4a7c15 >> 32;
+        if (((int64_t)mixed & (rows->groups - 1)) == group)
+            break;
+    }
+    return i;
+}
+
+/* A row belongs to one group, so its updates keep their order on any number of threads. */
+static void update_row_group(void *context, int64_t group, int64_t end)
+{
+    (void)end;
+    const row_job *rows = context;
+    const int64_t width = rows->width, total = rows->indices->count;
+    int64_t fetched[ROWS_AHEAD], next = next_in_group(rows, group, 0);
+    float spare[BLOCK];
+    for (int64_t done = 0, begun = 0; done < begun || next < total; done++) {
+        for (; begun < done + ROWS_AHEAD && next < total; begun++) {
+            prefetch_row(rows->j, vd_tensor_index(rows->indices, next) * width, width);
+            fetched[begun % ROWS_AHEAD] = next;
+            next = next_in_group(rows, group, next + 1);
+        }
+        int64_t i = fetched[done % ROWS_AHEAD];
+        for (int64_t at = 0; at < width; at += BLOCK) {
+            int64_t count = VD_MIN(BLOCK, width - at);
+            apply(rows->j, vd_tensor_index(rows->indices, i) * width + at,
+                  load(rows->j, rows->gradient, i * width + at, count, spare), count);
+        }
+    }
+}
+
 static vd_code update_rows_locked(job *j, const vd_tensor *gradient, const vd_tensor *indices,
                                   vd_error *err)
 {
@@ -213,17 +254,11 @@ static vd_code update_rows_locked(job *j, const vd_tensor *gradient, const vd_te
         VD_TRY(vd_tensor_unshare(j->update->buffers, &j->vars[k]->value, err));
         j->data[k] = j->vars[k]->value->data;
     }
-    const int64_t width = gradient->count / indices->count;
-    float spare[BLOCK];
-    for (int64_t i = 0; i < indices->count; i++) {
-        if (i + ROWS_AHEAD < indices->count)
-            prefetch_row(j, vd_tensor_index(indices, i + ROWS_AHEAD) * width, width);
-        for (int64_t at = 0; at < width; at += BLOCK) {
-            int64_t count = VD_MIN(BLOCK, width - at);
-            apply(j, vd_tensor_index(indices, i) * width + at,
-                  load(j, gradient, i * width + at, count, spare), count);
-        }
-    }
+    row_job rows = {j, gradient, indices, gradient->count / indices->count, 1};
+    /* Every group reads all the indices, so narrow rows are not worth many. */
+    while (rows.groups < VD_MIN(MAX_ROW_GROUPS, VD_MIN(gradient->count / PIECE, rows.width / 4)))
+        rows.groups *= 2;
+    vd_parallel_for(j->update->pool, rows.groups, 1, update_row_group, &rows);
     return VD_OK;
 }
 

@@ -140,6 +140,30 @@ static void sparse_updates_go_in_order_and_check_every_index_first(void **state)
     assert_holds(accum, FLOATS(VD_SHAPE(3), 4, 0, 2));
 }
 
+static void a_large_sparse_update_keeps_the_order_of_each_row(void **state)
+{
+    enum { ROWS = 500, WIDTH = 64, UPDATES = 5000 };
+    kernel_bench *b = *state;
+    const vd_shape *shape = VD_SHAPE(ROWS, WIDTH);
+    vd_tensor *var = resource(b, "v", bench_tensor(b, VD_F32, shape, NULL));
+    vd_tensor *accum = resource(b, "accum", bench_tensor(b, VD_F32, shape, NULL));
+    vd_tensor *gradient = bench_tensor(b, VD_F32, VD_SHAPE(UPDATES, WIDTH), NULL);
+    vd_tensor *indices = bench_tensor(b, VD_I32, VD_SHAPE(UPDATES), NULL);
+    vd_tensor *wanted = bench_tensor(b, VD_F32, shape, NULL);
+    float *velocity = wanted->data;
+    for (int i = 0; i < UPDATES; i++) {
+        int row = ((int32_t *)indices->data)[i] = i * i % ROWS;
+        for (int k = 0; k < WIDTH; k++) {
+            float g = ((float *)gradient->data)[i * WIDTH + k] = (float)(i + k);
+            velocity[row * WIDTH + k] = velocity[row * WIDTH + k] * 0.5f + g;
+        }
+    }
+    assert_ok(bench_run(b, bench_node(b, "ResourceSparseApplyMomentum"), var, accum,
+                        FLOATS(VD_SCALAR, 1), gradient, indices, FLOATS(VD_SCALAR, 0.5f)),
+              &b->err);
+    assert_holds(accum, wanted);
+}
+
 static void a_variable_may_be_its_own_slot(void **state)
 {
     kernel_bench *b = *state;
@@ -159,6 +183,7 @@ int main(void)
         bench_test(wrong_types_and_shapes_change_nothing),
         bench_test(a_node_finds_its_variable_again_after_a_reset),
         bench_test(sparse_updates_go_in_order_and_check_every_index_first),
+        bench_test(a_large_sparse_update_keeps_the_order_of_each_row),
         bench_test(a_variable_may_be_its_own_slot),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

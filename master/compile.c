@@ -49,6 +49,7 @@ static vd_code compile(vd_graph *graph, vd_topology *topology, const vd_pass_con
     VD_TRY(vd_place(graph, topology, context, err));
     VD_TRY(vd_check_runnable(graph, context->signatures, err));
 
+    VD_TRY(vd_skip_unread(graph, context->signatures, err));
     VD_TRY(vd_graph_read_through(graph, context->signatures, err));
     VD_TRY(vd_localize(graph, context, err));
     drop_unused(graph);

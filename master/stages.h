@@ -99,6 +99,10 @@ bool vd_placements_claim(vd_placements *placements, const char *node, const vd_d
 VD_NODISCARD vd_code vd_place(vd_graph *graph, const vd_topology *topology,
                               const vd_pass_context *context, vd_error *err);
 
+/* unread.c */
+VD_NODISCARD vd_code vd_skip_unread(vd_graph *graph, const vd_signatures *signatures,
+                                    vd_error *err);
+
 /* localize.c: copies constants to the sites that use them, and reads references where they are. */
 VD_NODISCARD vd_code vd_localize(vd_graph *graph, const vd_pass_context *context, vd_error *err);
 

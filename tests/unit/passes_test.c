@@ -47,6 +47,21 @@ static void a_feed_cuts_off_its_producer(void **state)
     assert_null(planned(b, "_feed_1")->signature);
 }
 
+static void values_that_nobody_reads_are_not_computed(void **state)
+{
+    plan_bench *b = *state;
+    graph_add_text(b->graph, "x Placeholder\n p Placeholder dtype=bool\n s Switch x p\n"
+                             "first Neg x\n second Neg first\n branch Neg s:1\n asked Neg x\n"
+                             "checked CheckNumerics x message=bad\n group NoOp ^asked\n"
+                             "tuple NoOp ^second ^branch ^checked\n y Neg x ^tuple");
+    assert_plans(b, "x p", "y", "group");
+    assert_string_equal(planned(b, "first")->op, "NoOp");
+    assert_string_equal(planned(b, "second")->op, "NoOp");
+    assert_string_equal(planned(b, "branch")->op, "Neg");
+    assert_string_equal(planned(b, "asked")->op, "Neg");
+    assert_string_equal(planned(b, "checked")->op, "CheckNumerics");
+}
+
 static void connections_redirect_tensors(void **state)
 {
     plan_bench *b = *state;
@@ -180,7 +195,7 @@ static void little_crosses_between_tasks(void **state)
                    "rate Const value=#1 @/job:worker\n x Placeholder\n g Neg x\n"
                    "a Mul g rate ^g @/job:ps/task:0\n b Mul g rate @/job:ps/task:0/cpu:1\n"
                    "c AddV2 a b @/job:ps/task:0\n shape Shape c\n"
-                   "inner NoOp ^c ^shape\n train NoOp ^inner");
+                   "inner NoOp ^c ^shape\n train NoOp ^inner ^shape");
     assert_plans(b, "x", "", "train");
     assert_int_equal(task_of(b, "shape"), PS0);
     assert_int_equal(count_ops(b, PS0, "_Recv"), 1);
@@ -258,6 +273,7 @@ int main(void)
         plan_test(a_small_graph_cannot_ask_for_endless_outputs),
         plan_test(bad_steps_get_tensorflows_errors),
         plan_test(a_feed_cuts_off_its_producer),
+        plan_test(values_that_nobody_reads_are_not_computed),
         plan_test(connections_redirect_tensors),
         plan_test(missing_ops_are_listed_unless_a_stock_task_runs_them),
         plan_test(partial_names_prefer_home_and_touch_no_other_task),

@@ -42,7 +42,7 @@ typedef struct {
     int *frame;        /* Where the node runs: for Enter the outer frame, for Exit the inner. */
     int *output_frame; /* Where its outputs arrive. */
     VD_VEC(vd_loop_frame)
-        frames; /* Frame 0 is outside all loops; a parent precedes its children. */
+    frames; /* Frame 0 is outside all loops; a parent precedes its children. */
 } vd_topology;
 
 /* Refuses a cycle, naming its nodes, and a node whose inputs come from different frames. The

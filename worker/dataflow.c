@@ -14,7 +14,6 @@ typedef VD_VEC(kept_value) kept_values;
 typedef struct vd_loop {
     const vd_frame_layout *layout;
     vd_iteration *parent;
-    struct vd_loop *sibling;
     uint64_t id;
     int missing_enters;
     vd_iteration *oldest, *newest;
@@ -26,9 +25,9 @@ typedef struct vd_loop {
 struct vd_iteration {
     loop *loop;
     vd_iteration *next;
-    loop *children;
+    loop **children; /* By child index; NULL unless under way. */
     int64_t number;
-    size_t unfinished; /* Instructions that are ready or running. */
+    size_t unfinished; /* Instructions that are ready or running, and children. */
     vd_progress *progress;
     vd_tensor *slots[];
 };
@@ -128,11 +127,14 @@ static void deliver_one(vd_dataflow *flow, const vd_instruction *source, vd_iter
 static vd_iteration *begin_iteration(vd_dataflow *flow, loop *l)
 {
     size_t slot_bytes = (size_t)l->layout->slot_count * sizeof(vd_tensor *);
+    size_t child_bytes = (size_t)l->layout->child_count * sizeof(loop *);
     size_t progress_bytes = l->layout->start.count * sizeof(vd_progress);
-    vd_iteration *iteration = vd_alloc(1, sizeof *iteration + slot_bytes + progress_bytes);
+    vd_iteration *iteration =
+        vd_alloc(1, sizeof *iteration + slot_bytes + child_bytes + progress_bytes);
     iteration->loop = l;
     iteration->number = l->newest ? l->newest->number + 1 : 0;
-    iteration->progress = (vd_progress *)(iteration->slots + l->layout->slot_count);
+    iteration->children = (loop **)(iteration->slots + l->layout->slot_count);
+    iteration->progress = (vd_progress *)(iteration->children + l->layout->child_count);
     if (progress_bytes)
         memcpy(iteration->progress, l->layout->start.items, progress_bytes);
     *(l->newest ? &l->newest->next : &l->oldest) = iteration;
@@ -157,8 +159,8 @@ static loop *begin_loop(vd_dataflow *flow, const vd_frame_layout *layout, vd_ite
         /* Part of rendezvous keys, so it must be the number that TensorFlow computes. */
         l->id = vd_tf_hash_combine(parent->loop->id,
                                    vd_tf_hash_combine((uint64_t)parent->number, layout->name_hash));
-        l->sibling = parent->children;
-        parent->children = l;
+        parent->children[layout->child_index] = l;
+        parent->unfinished++;
     }
     begin_iteration(flow, l);
     return l;
@@ -170,10 +172,9 @@ static void free_oldest_iteration(loop *l)
 {
     vd_iteration *iteration = l->oldest;
     l->oldest = iteration->next;
-    for (loop *child = iteration->children, *next; child; child = next) {
-        next = child->sibling;
-        free_loop(child);
-    }
+    for (int i = 0; i < l->layout->child_count; i++)
+        if (iteration->children[i])
+            free_loop(iteration->children[i]);
     for (int i = 0; i < l->layout->slot_count; i++)
         if (iteration->slots[i])
             vd_unref(iteration->slots[i]);
@@ -199,7 +200,7 @@ static void free_loop(loop *l)
 /* Retires the iterations of `l` that have ended, and says whether all have. */
 static bool retire_iterations(vd_dataflow *flow, loop *l)
 {
-    while (l->missing_enters == 0 && l->oldest->unfinished == 0 && !l->oldest->children) {
+    while (l->missing_enters == 0 && l->oldest->unfinished == 0) {
         if (l->deferred.count)
             begin_iteration(flow, l);
         if (l->oldest == l->newest)
@@ -217,10 +218,8 @@ static void settle(vd_dataflow *flow, loop *l)
         for (size_t i = 0; i < l->layout->exits.count; i++)
             if (!l->exited[i])
                 deliver_one(flow, l->layout->exits.items[i], parent, NULL);
-        loop **link = &parent->children;
-        while (*link != l)
-            link = &(*link)->sibling;
-        *link = l->sibling;
+        parent->children[l->layout->child_index] = NULL;
+        parent->unfinished--;
         free_loop(l);
         l = parent->loop;
     }
@@ -229,9 +228,7 @@ static void settle(vd_dataflow *flow, loop *l)
 static loop *enter(vd_dataflow *flow, const vd_ready *ready, vd_tensor *value)
 {
     const vd_frame_layout *layout = &flow->program->frames[ready->instruction->child_frame];
-    loop *child = ready->iteration->children;
-    while (child && child->layout != layout)
-        child = child->sibling;
+    loop *child = ready->iteration->children[layout->child_index];
     if (!child)
         child = begin_loop(flow, layout, ready->iteration);
     child->missing_enters--;

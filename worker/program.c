@@ -193,6 +193,9 @@ static vd_code compile(compiler *c, const vd_op_table *ops)
     for (size_t f = 0; f < c->topology.frames.count; f++) {
         const char *name = c->topology.frames.items[f].name;
         program->frames[f].name_hash = vd_tf_hash(name, strlen(name));
+        if (f > 0)
+            program->frames[f].child_index =
+                program->frames[c->topology.frames.items[f].parent].child_count++;
     }
     for (size_t n = 0; n < graph->nodes.count; n++) {
         const vd_node *node = graph->nodes.items[n];

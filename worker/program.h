@@ -57,6 +57,7 @@ typedef struct {
 typedef struct {
     uint64_t name_hash;
     int slot_count, enter_count;
+    int child_count, child_index; /* The frames directly inside it, and its place in its parent. */
     int64_t parallel_iterations;
     VD_VEC(vd_progress) start; /* By instruction index. */
     VD_VEC(const vd_instruction *) exits;

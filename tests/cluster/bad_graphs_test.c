@@ -255,6 +255,19 @@ static void an_intricate_graph_runs_wherever_its_nodes_are(void **state)
     }
 }
 
+static void many_loops_run_side_by_side(void **state)
+{
+    fixture *f = *state;
+    vd_graph_truncate(f->graph, 0);
+    graph_add_text(f->graph, "one Const value=#1\n all Identity one");
+    vd_node *all = vd_graph_find(f->graph, "all");
+    for (int i = 0; i < 5000; i++) {
+        graph_add_text(f->graph, "in%1$d Enter one frame_name=f%1$d\n out%1$d Exit in%1$d", i);
+        vd_node_add_control(f->graph, all, f->graph->nodes.items[f->graph->nodes.count - 1]);
+    }
+    assert_ok(run(f, all), &f->err);
+}
+
 static int set_up(void **state)
 {
     fixture *f = *state = VD_NEW(fixture);
@@ -286,6 +299,7 @@ int main(void)
         cmocka_unit_test(a_shape_mismatch_gives_the_node_and_both_shapes),
         cmocka_unit_test(a_message_nested_too_deep_is_refused),
         cmocka_unit_test(an_intricate_graph_runs_wherever_its_nodes_are),
+        cmocka_unit_test(many_loops_run_side_by_side),
         cmocka_unit_test(no_mutant_of_a_graph_harms_a_task),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

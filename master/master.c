@@ -68,7 +68,7 @@ static void close_session(void *session)
     vd_unref(session);
 }
 
-void vd_master_close_sessions(vd_master *master)
+static void close_sessions(vd_master *master)
 {
     pthread_mutex_lock(&master->mutex);
     vd_map sessions = master->sessions;
@@ -86,7 +86,7 @@ vd_code vd_master_reset(vd_master *master, char **containers, size_t container_c
     bool *visible = vd_alloc(cluster->members.count, sizeof *visible);
     vd_code rc = vd_apply_filters(cluster, filters, filter_count, visible, err);
     if (rc == VD_OK) {
-        vd_master_close_sessions(master);
+        close_sessions(master);
         vd_worker_clear(worker, containers, container_count);
     }
     Tensorflow__CleanupAllRequest request = TENSORFLOW__CLEANUP_ALL_REQUEST__INIT;

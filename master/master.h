@@ -34,10 +34,7 @@ void vd_master_publish(vd_master *master, vd_session *session);
 VD_NODISCARD vd_code vd_master_find(vd_master *master, const char *handle, bool withdraw,
                                     vd_session **out, vd_error *err);
 
-/* Closes every published session. Blocks. */
-void vd_master_close_sessions(vd_master *master);
-
-/* Does that, and empties the containers on each task that `filters` admit. */
+/* Closes every published session, and empties the containers on each task that `filters` admit. */
 VD_NODISCARD vd_code vd_master_reset(vd_master *master, char **containers, size_t container_count,
                                      char *const *filters, size_t filter_count,
                                      const vd_patience *patience, vd_error *err);

@@ -82,13 +82,6 @@ VD_NODISCARD vd_code vd_channel_start(vd_channel *channel, const char *path, vd_
 /* Makes the call end with CANCELLED, unless it has ended. Accepts NULL. */
 void vd_outgoing_cancel(vd_outgoing *call);
 
-/* Sends a protobuf-c message and waits, so not from the I/O thread. `response` is the address of a
- * pointer to the generated type, which is unpacked into `arena`. */
-VD_NODISCARD vd_code vd_channel_call(vd_channel *channel, const char *path, const void *request,
-                                     const vd_call_options *options, vd_arena *arena,
-                                     const ProtobufCMessageDescriptor *response_type,
-                                     void *response, vd_error *err);
-
 /* Streams */
 
 typedef struct {

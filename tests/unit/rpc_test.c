@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/rpc/rpc.h"
+#include "common/rpc/patience.h"
 #include "proto/tensorflow/tensor.pb-c.h"
 #include "tests/support/samples.h"
 #include "tests/support/tally.h"
@@ -162,8 +162,9 @@ static vd_code call(vd_channel *channel, const char *path, size_t size, vd_error
     Tensorflow__TensorProto request = TENSORFLOW__TENSOR_PROTO__INIT, *response;
     vd_tensor *bytes = sample_tensor_of(arena, &(uint64_t){size}, VD_U8, VD_SHAPE((int64_t)size));
     request.tensor_content = (ProtobufCBinaryData){size, bytes->data};
-    vd_code rc = vd_channel_call(channel, path, &request, NULL, arena, request.base.descriptor,
-                                 &response, err);
+    vd_code rc = vd_ask(&(vd_callee){channel, "the server", "loopback"}, path, &request,
+                        &(vd_patience){.deadline = VD_NEVER}, arena, request.base.descriptor,
+                        &response, err);
     if (rc == VD_OK && (response->tensor_content.len != size ||
                         (size && memcmp(response->tensor_content.data, bytes->data, size) != 0)))
         rc = vd_fail(err, VD_INTERNAL, "The echo differs");

@@ -211,10 +211,12 @@ static void stock_part_ended(void *context, const vd_error *status, vd_reader by
     vd_error err;
     vd_arena *arena = vd_arena_new();
     Tensorflow__RunGraphResponse *response;
-    vd_code rc = status->code != VD_OK
-                     ? vd_fail(&err, status->code, "%s", status->message)
-                     : vd_reader_unpack(bytes, arena, &tensorflow__run_graph_response__descriptor,
-                                        &response, &err);
+    vd_code rc = status->code;
+    if (rc != VD_OK)
+        err = *status;
+    else
+        rc = vd_reader_unpack(bytes, arena, &tensorflow__run_graph_response__descriptor, &response,
+                              &err);
     if (rc == VD_OK && response->status_code)
         rc = vd_fail(&err, vd_code_from_wire(response->status_code), "%s",
                      response->status_error_message);

@@ -14,24 +14,40 @@ uint64_t vd_hash_text(const char *text, uint64_t seed)
     return vd_hash(text, strlen(text), seed);
 }
 
+static const uint64_t multiplier = 0xc6a4a7935bd1e995;
+
+static uint64_t absorb(uint64_t hash, uint64_t word)
+{
+    word *= multiplier;
+    return (hash ^ ((word ^ word >> 47) * multiplier)) * multiplier;
+}
+
+static uint64_t scramble(uint64_t hash)
+{
+    hash = (hash ^ hash >> 47) * multiplier;
+    return hash ^ hash >> 47;
+}
+
 uint64_t vd_tf_hash(const void *data, size_t size)
 {
-    const uint64_t multiplier = 0xc6a4a7935bd1e995;
     const char *bytes = data;
     uint64_t hash = 0xDECAFCAFFE ^ (size * multiplier);
     for (; size >= 8; size -= 8, bytes += 8) {
         uint64_t word;
         memcpy(&word, bytes, 8);
-        word *= multiplier;
-        hash = (hash ^ ((word ^ word >> 47) * multiplier)) * multiplier;
+        hash = absorb(hash, word);
     }
     if (size) {
         uint64_t tail = 0;
         memcpy(&tail, bytes, size);
         hash = (hash ^ tail) * multiplier;
     }
-    hash = (hash ^ hash >> 47) * multiplier;
-    return hash ^ hash >> 47;
+    return scramble(hash);
+}
+
+uint64_t vd_fingerprint_combine(uint64_t a, uint64_t b)
+{
+    return scramble(absorb(a ^ multiplier, b));
 }
 
 uint64_t vd_tf_hash_combine(uint64_t a, uint64_t b)

@@ -12,6 +12,11 @@ uint64_t vd_hash_text(const char *text, uint64_t seed);
 uint64_t vd_tf_hash(const void *data, size_t size);
 uint64_t vd_tf_hash_combine(uint64_t a, uint64_t b);
 
+/* FarmHash's Fingerprint64 and TensorFlow's combiner for it, which choose features' buckets. The
+ * library has only a C++ header, so the function is named by its symbol. */
+uint64_t vd_fingerprint(const char *data, size_t size) __asm__("_ZN4util13Fingerprint64EPKcm");
+uint64_t vd_fingerprint_combine(uint64_t a, uint64_t b);
+
 /* From the operating system: never zero, and never reproducible. */
 uint64_t vd_random_id(void);
 

@@ -23,11 +23,11 @@ static bool take(parser *p, const char *token)
 /* "" if there is none. */
 static const char *take_word(parser *p)
 {
-    if (take(p, "''"))
-        return "";
-    size_t length = strcspn(p->at, " ,:|()[]*=");
-    p->at += length;
-    return vd_arena_strndup(p->arena, p->at - length, length);
+    bool is_quoted = take(p, "'");
+    size_t length = strcspn(p->at, is_quoted ? "'" : " ,:|()[]*=");
+    const char *word = vd_arena_strndup(p->arena, p->at, length);
+    p->at += length + (is_quoted && p->at[length]);
+    return word;
 }
 
 static uint32_t types_named(const char *name)

@@ -9,7 +9,7 @@
  * An attr is `name: KIND[ = DEFAULT]`. KIND is int, float, bool, string, shape, tensor, func, type,
  * type(A|B), enum(A|B) or list(KIND). A type set names dtypes, or the groups floats (float and
  * double), halves (half and bfloat16), index (int32 and int64) and ints (all eight). A DEFAULT is
- * bare text, '' for an empty string, ? for an unknown shape, or [A B] for a list or shape.
+ * bare or 'quoted' text, ? for an unknown shape, or [A B] for a list or shape.
  * Attrs that a row leaves out are ignored. */
 #ifndef VD_COMMON_GRAPH_SIGNATURE_H
 #define VD_COMMON_GRAPH_SIGNATURE_H

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "worker/ops/indexing.h"
+#include "worker/ops/sparse.h"
 #include "worker/ops/window.h"
 
 static vd_code refuse_entry(vd_call *c, int64_t entry, const int64_t *position, int rank,
@@ -68,24 +69,24 @@ static vd_code sparse_to_dense(vd_call *c)
     return VD_OK;
 }
 
-/* Checks inputs 0 to 2 as the coordinates, values and shape of one sparse tensor. */
-static vd_code check_sparse(vd_call *c)
+static vd_code check_sparse(vd_call *c, int indices, int values, int shape)
 {
-    VD_TRY(vd_input_rank(c, 1, 1, 1));
-    VD_TRY(vd_input_rank(c, 2, 1, 1));
-    if (!vd_shape_equal(&c->in[0]->shape, VD_SHAPE(c->in[1]->count, c->in[2]->count)))
+    VD_TRY(vd_input_rank(c, values, 1, 1));
+    VD_TRY(vd_input_rank(c, shape, 1, 1));
+    int64_t count = c->in[values]->count, rank = c->in[shape]->count;
+    if (!vd_shape_equal(&c->in[indices]->shape, VD_SHAPE(count, rank)))
         return vd_invalid(c,
                           "The indices have shape %s, but there are %" PRId64 " values and %" PRId64
                           " dimensions",
-                          VD_SHAPE_TEXT(&c->in[0]->shape), c->in[1]->count, c->in[2]->count);
-    return c->in[2]->count ? VD_OK : vd_invalid(c, "Dense shape cannot be empty.");
+                          VD_SHAPE_TEXT(&c->in[indices]->shape), count, rank);
+    return rank ? VD_OK : vd_invalid(c, "Dense shape cannot be empty.");
 }
 
 static vd_code fill_empty_rows(vd_call *c)
 {
     enum { INDICES, VALUES, SHAPE, DEFAULT };
     enum { EMPTY_ROWS = 2, NEW_PLACES };
-    VD_TRY(check_sparse(c));
+    VD_TRY(check_sparse(c, 0, 1, 2));
     VD_TRY(vd_input_rank(c, DEFAULT, 0, 0));
     const int64_t *indices = c->in[INDICES]->data;
     int64_t count = c->in[VALUES]->count, rank = c->in[SHAPE]->count;
@@ -159,6 +160,44 @@ static vd_code read_sparse_shape(vd_call *c, int i, vd_shape *shape, int64_t *to
     return VD_OK;
 }
 
+static vd_code flatten_all(vd_call *c, const int64_t *indices, int64_t count, const vd_shape *shape,
+                           int64_t **offsets)
+{
+    VD_TRY(vd_scratch(c, count, sizeof **offsets, offsets));
+    for (int64_t i = 0; i < count; i++)
+        VD_TRY(flatten(c, indices, i, shape, *offsets + i));
+    return VD_OK;
+}
+
+vd_code vd_input_sparse(vd_call *c, int indices, int values, int shape, vd_sparse *out)
+{
+    VD_TRY(check_sparse(c, indices, values, shape));
+    *out = (vd_sparse){.count = c->in[values]->count, .values = c->in[values]};
+    VD_TRY(read_sparse_shape(c, shape, &out->shape, &(int64_t){0}, NULL));
+    VD_TRY(vd_input_ints(c, indices, &out->indices));
+    return flatten_all(c, out->indices, out->count, &out->shape, &out->offsets);
+}
+
+vd_code vd_sparse_check_order(vd_call *c, const vd_sparse *s)
+{
+    for (int64_t i = 1; i < s->count; i++)
+        if (s->offsets[i] <= s->offsets[i - 1])
+            return refuse_entry(c, i, s->indices + i * s->shape.rank, s->shape.rank,
+                                s->offsets[i] < s->offsets[i - 1] ? "out of order" : "repeated");
+    return VD_OK;
+}
+
+vd_code vd_output_coordinates(vd_call *c, int i, const vd_shape *shape, const int64_t *offsets,
+                              int64_t count)
+{
+    VD_TRY(vd_output_new(c, i, VD_SHAPE(count, shape->rank)));
+    int64_t *position = c->out[i]->data;
+    for (int64_t entry = 0; entry < count; entry++, position += shape->rank)
+        for (int64_t k = shape->rank - 1, at = offsets[entry]; k >= 0; at /= shape->dims[k--])
+            position[k] = at % shape->dims[k];
+    return VD_OK;
+}
+
 static vd_code sparse_reshape(vd_call *c)
 {
     vd_shape from, to;
@@ -179,17 +218,9 @@ static vd_code sparse_reshape(vd_call *c)
     VD_TRY(vd_output_indices(c, 1, VD_SHAPE(to.rank), to.dims));
     if (vd_shape_equal(&from, &to))
         return vd_output_share(c, 0, c->in[0], NULL);
-    int64_t count = c->in[0]->shape.dims[0];
-    VD_TRY(vd_output_new(c, 0, VD_SHAPE(count, to.rank)));
-    int64_t *position = c->out[0]->data;
-    for (int64_t i = 0, at; i < count; i++, position += to.rank) {
-        VD_TRY(flatten(c, c->in[0]->data, i, &from, &at));
-        for (int k = to.rank - 1; k >= 0; k--) {
-            position[k] = at % to.dims[k];
-            at /= to.dims[k];
-        }
-    }
-    return VD_OK;
+    int64_t count = c->in[0]->shape.dims[0], *offsets;
+    VD_TRY(flatten_all(c, c->in[0]->data, count, &from, &offsets));
+    return vd_output_coordinates(c, 0, &to, offsets, count);
 }
 
 static int compare_entries(const void *a, const void *b, void *context)
@@ -206,7 +237,7 @@ static int compare_entries(const void *a, const void *b, void *context)
 
 static vd_code sparse_reorder(vd_call *c)
 {
-    VD_TRY(check_sparse(c));
+    VD_TRY(check_sparse(c, 0, 1, 2));
     int64_t count = c->in[1]->count, *order;
     VD_TRY(vd_scratch(c, count, sizeof *order, &order));
     for (int64_t i = 0; i < count; i++)

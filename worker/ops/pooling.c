@@ -4,6 +4,7 @@
 
 #include "common/cpu.h"
 #include "worker/ops/elementwise.h"
+#include "worker/ops/indexing.h"
 #include "worker/ops/sweep.h"
 
 typedef enum {
@@ -286,6 +287,70 @@ static vd_code pool(vd_call *c)
     return vd_output_in_layout(c, spec.layout);
 }
 
+/* The ops with an argmax number the elements of each image, or of the whole batch. */
+enum { INCLUDE_BATCH_IN_INDEX };
+
+static int64_t first_largest(const double *input, const clipped_window *w, int64_t channel)
+{
+    int64_t best = w->first;
+    FOR_EACH_TAP(w) best = input[at + channel] > input[best + channel] ? at : best;
+    return best + channel;
+}
+
+static vd_code pool_with_argmax(vd_call *c)
+{
+    const vd_sweep_spec *spec = c->kernel->state;
+    vd_sweep s;
+    vd_shape shape;
+    vd_tensor *input;
+    int64_t *places;
+    VD_TRY(check_spec(spec, MAXIMUM_GRAD, c->err));
+    VD_TRY(vd_input_images(c, 0, spec->layout, &input));
+    VD_TRY(vd_converted(c, input, VD_F64, &input));
+    int64_t channels = input->shape.dims[3], size = vd_shape_product(&input->shape, 1, 4);
+    VD_TRY(vd_sweep_over(spec, &input->shape, channels, &s, &shape, c->err));
+    VD_TRY(vd_output_new(c, 0, &shape));
+    int64_t count = c->out[0]->count;
+    if (count > 0 && size == 0)
+        return vd_invalid(c, "An empty image has no largest element");
+    VD_TRY(vd_scratch(c, count, sizeof *places, &places));
+    clipped_window w = {0, {1}, {0, s.axis[2].in * channels, channels}};
+    for (int64_t i = 0; i < count; i++) {
+        int64_t pixel = i / channels % s.out_pixels;
+        w.first = i / channels / s.out_pixels * size + clip(&s, 1, pixel / s.axis[2].out, &w) +
+                  clip(&s, 2, pixel % s.axis[2].out, &w);
+        places[i] = first_largest(input->data, &w, i % channels);
+    }
+    vd_rows_take(c->pool, c->out[0], c->in[0], (vd_rows){places, count, 1});
+    for (int64_t i = 0; !c->attr[INCLUDE_BATCH_IN_INDEX].b && i < count; i++)
+        places[i] %= size;
+    return vd_output_indices(c, 1, &shape, places);
+}
+
+static vd_code unpool_by_argmax(vd_call *c)
+{
+    enum { INPUT, GRAD, ARGMAX };
+    const vd_shape *in = &c->in[INPUT]->shape;
+    vd_shape shape;
+    const int64_t *given;
+    int64_t count = c->in[GRAD]->count, *places;
+    VD_TRY(vd_input_rank(c, INPUT, 4, 4));
+    VD_TRY(vd_inputs_alike(c, GRAD, ARGMAX));
+    VD_TRY(vd_sweep_over(c->kernel->state, in, in->dims[3], &(vd_sweep){0}, &shape, c->err));
+    if (!vd_shape_equal(&shape, &c->in[GRAD]->shape))
+        return vd_invalid(c, "Expected grad shape to be %s, but got %s", VD_SHAPE_TEXT(&shape),
+                          VD_SHAPE_TEXT(&c->in[GRAD]->shape));
+    bool has_batch = c->attr[INCLUDE_BATCH_IN_INDEX].b;
+    int64_t size = vd_shape_product(in, !has_batch, 4);
+    VD_TRY(vd_indices_within(c, "argmax", c->in[ARGMAX], size, &given));
+    VD_TRY(vd_scratch(c, count, sizeof *places, &places));
+    for (int64_t i = 0; i < count; i++)
+        places[i] = given[i] + (has_batch ? 0 : i / (count / in->dims[0]) * size);
+    VD_TRY(vd_output_zeros(c, 0, in));
+    vd_rows_scatter(VD_SCATTER_ADD, c->out[0], c->in[GRAD], (vd_rows){places, count, 1});
+    return VD_OK;
+}
+
 static vd_code prepare(vd_kernel *kernel, vd_error *err)
 {
     kernel->state = vd_arena_alloc(kernel->arena, 1, sizeof(vd_sweep_spec));
@@ -305,6 +370,9 @@ static vd_code prepare(vd_kernel *kernel, vd_error *err)
 #define SOLID VD_PADDING ", " VD_FORMAT_3D
 #define REALS ", T: type(floats|halves)"
 #define NUMBERS ", T: type(floats|halves|index|int8|int16|uint8|uint16|uint32) = float"
+#define WITH_ARGMAX                                                                                \
+    "include_batch_in_index: bool = false, " WINDOW VD_PADDING                                     \
+    ", data_format: enum(NHWC) = NHWC, Targmax: type(index) = int64" NUMBERS
 
 const vd_op vd_pooling_ops[] = {
     POOL("MaxPool", "input: T", WINDOW PADDED NUMBERS, MAXIMUM),
@@ -322,5 +390,9 @@ const vd_op vd_pooling_ops[] = {
     POOL("MaxPool3DGradGrad", GRAD_INPUTS, WINDOW SOLID NUMBERS, MAXIMUM_GRAD_GRAD),
     POOL("AvgPool3D", "input: T", WINDOW SOLID REALS, AVERAGE),
     POOL("AvgPool3DGrad", "orig_input_shape: int32, grad: T", WINDOW SOLID REALS, AVERAGE_GRAD),
+    {"MaxPoolWithArgmax", "input: T -> output: T, argmax: Targmax", WITH_ARGMAX, pool_with_argmax,
+     VD_OP_WIDENS, .prepare = prepare},
+    {"MaxPoolGradWithArgmax", "input: T, grad: T, argmax: Targmax -> output: T", WITH_ARGMAX,
+     unpool_by_argmax, VD_OP_WIDENS, .prepare = prepare},
     {0},
 };

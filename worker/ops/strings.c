@@ -1,6 +1,4 @@
 /* Ops on strings. */
-#include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
 
 #include "common/hash.h"
@@ -140,41 +138,14 @@ static vd_code as_string(vd_call *c)
     return VD_OK;
 }
 
-static bool parse_number(const vd_string *string, vd_dtype dtype, void *out)
-{
-    const char *text = vd_string_text(string);
-    char *end;
-    bool fits = true;
-    errno = 0;
-    if (dtype == VD_F32) {
-        *(float *)out = strtof(text, &end);
-    } else if (dtype == VD_F64) {
-        *(double *)out = strtod(text, &end);
-    } else {
-        bool is_signed = dtype == VD_I32 || dtype == VD_I64;
-        int64_t value = is_signed ? strtoll(text, &end, 10) : (int64_t)strtoull(text, &end, 10),
-                back;
-        vd_cast_elements(dtype, out, VD_I64, &value, 1);
-        vd_cast_elements(VD_I64, &back, dtype, out, 1);
-        fits = errno == 0 && back == value && (is_signed || !strchr(text, '-'));
-    }
-    if (end == text)
-        return false;
-    while (isspace((unsigned char)*end))
-        end++;
-    return fits && end == text + string->size;
-}
-
 static vd_code string_to_number(vd_call *c)
 {
     const vd_string *strings = c->in[0]->data;
     VD_TRY(vd_output_new(c, 0, &c->in[0]->shape));
     vd_tensor *out = c->out[0];
     int64_t i = 0;
-    locale_t before = vd_enter_c_locale();
-    while (i < out->count && parse_number(&strings[i], out->dtype, vd_tensor_at(out, i)))
+    while (i < out->count && vd_parse_number(&strings[i], out->dtype, vd_tensor_at(out, i)))
         i++;
-    vd_leave_c_locale(before);
     if (i < out->count)
         return vd_invalid(c, "StringToNumberOp could not correctly convert string: %s",
                           vd_string_text(&strings[i]));
@@ -202,7 +173,9 @@ static vd_code string_to_hash_bucket(vd_call *c)
         return vd_invalid(c, "num_buckets must be at least 1");
     VD_TRY(vd_output_new(c, 0, &c->in[0]->shape));
     for (int64_t i = 0; i < c->in[0]->count; i++) {
-        uint64_t hash = vd_tf_hash(vd_string_text(&strings[i]), strings[i].size);
+        const char *text = vd_string_text(&strings[i]);
+        uint64_t hash =
+            c->variant ? vd_fingerprint(text, strings[i].size) : vd_tf_hash(text, strings[i].size);
         ((int64_t *)c->out[0]->data)[i] = (int64_t)(hash % (uint64_t)c->attr[0].i);
     }
     return VD_OK;
@@ -226,5 +199,7 @@ const vd_op vd_strings_ops[] = {
      string_length},
     {"StringToHashBucket", "string_tensor: string -> output: int64", "num_buckets: int",
      string_to_hash_bucket},
+    {"StringToHashBucketFast", "input: string -> output: int64", "num_buckets: int",
+     string_to_hash_bucket, 0, "FarmHash"},
     {0},
 };

@@ -1,5 +1,7 @@
 #include "worker/ops/text.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -207,4 +209,37 @@ vd_code vd_text_output(vd_call *c, vd_text *text)
 {
     c->out[0] = vd_tensor_scalar(VD_STRING, &(vd_string){0});
     return vd_text_finish(c, text, c->out[0]->data);
+}
+
+static bool parse_number(const vd_string *string, vd_dtype dtype, void *out)
+{
+    const char *text = vd_string_text(string);
+    char *end;
+    bool fits = true;
+    errno = 0;
+    if (dtype == VD_F32) {
+        *(float *)out = strtof(text, &end);
+    } else if (dtype == VD_F64) {
+        *(double *)out = strtod(text, &end);
+    } else {
+        bool is_signed = dtype == VD_I32 || dtype == VD_I64;
+        int64_t value = is_signed ? strtoll(text, &end, 10) : (int64_t)strtoull(text, &end, 10),
+                back;
+        vd_cast_elements(dtype, out, VD_I64, &value, 1);
+        vd_cast_elements(VD_I64, &back, dtype, out, 1);
+        fits = errno == 0 && back == value && (is_signed || !strchr(text, '-'));
+    }
+    if (end == text)
+        return false;
+    while (isspace((unsigned char)*end))
+        end++;
+    return fits && end == text + string->size;
+}
+
+bool vd_parse_number(const vd_string *string, vd_dtype dtype, void *out)
+{
+    locale_t before = vd_enter_c_locale();
+    bool is_number = parse_number(string, dtype, out);
+    vd_leave_c_locale(before);
+    return is_number;
 }

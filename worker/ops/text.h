@@ -10,6 +10,9 @@
 locale_t vd_enter_c_locale(void);
 void vd_leave_c_locale(locale_t before);
 
+/* Reads a float, a double or an integer of 32 or 64 bits, with nothing but spaces around it. */
+bool vd_parse_number(const vd_string *string, vd_dtype dtype, void *out);
+
 /* Starts zeroed, and is released by vd_text_finish. */
 typedef struct {
     vd_string string;

@@ -322,3 +322,15 @@ vd_code vd_transposed(vd_call *c, vd_tensor *source, const int *order, vd_tensor
     vd_call_hold(c, *out);
     return VD_OK;
 }
+
+vd_code vd_broadcasted(vd_call *c, vd_tensor *source, const vd_shape *shape, vd_tensor **out)
+{
+    *out = source;
+    if (vd_shape_equal(&source->shape, shape))
+        return VD_OK;
+    VD_TRY(vd_temporary(c, source->dtype, shape, out));
+    vd_window to = vd_window_of(*out), from = vd_window_of(source);
+    vd_window_broadcast(&from, &to);
+    vd_window_copy(c->pool, &to, &from);
+    return VD_OK;
+}

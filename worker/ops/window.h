@@ -57,6 +57,11 @@ VD_NODISCARD vd_code vd_output_as_seen(vd_call *c, int i, vd_tensor *source, con
 VD_NODISCARD vd_code vd_padded(vd_call *c, vd_tensor *source, const int64_t *margins,
                                const void *element, vd_tensor **out);
 
+/* `source` repeated to a `shape` that it broadcasts to, valid until the call ends. May be itself.
+ */
+VD_NODISCARD vd_code vd_broadcasted(vd_call *c, vd_tensor *source, const vd_shape *shape,
+                                    vd_tensor **out);
+
 /* `source` with its axes permuted, valid until the call ends. May share its elements. */
 VD_NODISCARD vd_code vd_transposed(vd_call *c, vd_tensor *source, const int *order,
                                    vd_tensor **out);

@@ -1,7 +1,10 @@
 """Ops on strings."""
 
+from math import prod
+
+import numpy as np
 from draw import FLOATS, INDEX, INTS
-from harness import Steps, case, each, ops, tf
+from harness import SURVIVE, Steps, case, each, ops, tf
 
 
 @case("StringJoin")
@@ -78,7 +81,37 @@ def string_length(g):
     return ops.StringLength(input=x, unit=g.cycle(["BYTE", "UTF8_CHAR"]))
 
 
-@case("StringToHashBucket")
+@case("StringToHashBucket", "StringToHashBucketFast")
 def hash_bucket(g):
-    x = g.tensor(dtype=tf.string)
-    return ops.StringToHashBucket(string_tensor=x, num_buckets=g.choice([1, 97, 2**62]))
+    x, buckets = g.tensor(dtype=tf.string), g.choice([1, 97, 2**62])
+    return [
+        ops.StringToHashBucket(string_tensor=x, num_buckets=buckets),
+        ops.StringToHashBucketFast(input=x, num_buckets=buckets),
+    ]
+
+
+def sentences(g, shape):
+    made = ["".join(g.choice("aZé  ,,\t") for _ in range(g.int(0, 6))) for _ in range(prod(shape))]
+    return g.feed(np.array([text.encode() for text in made], object).reshape(shape))
+
+
+@case("StringSplit", "StringSplitV2", "StringStrip", "StringLower", "StringUpper")
+def split(g):
+    x, separator = sentences(g, [30]), g.feed(g.cycle(["", ",", " ,", ",,"]))
+    return [
+        [ops.StringSplit(input=x, delimiter=separator, skip_empty=s) for s in (False, True)],
+        [ops.StringSplitV2(input=x, sep=separator, maxsplit=n) for n in (-1, 0, 1, 2)],
+        [op(input=x) for op in (ops.StringStrip, ops.StringLower, ops.StringUpper)],
+    ]
+
+
+@case("Substr", seeds=16, mutate=SURVIVE)
+def substr(g):
+    shape, index = g.shape(1, 2, empty=False), g.index_type()
+    each = g.choice([[], shape, shape[-1:]])
+    return ops.Substr(
+        input=ops.StringJoin(inputs=[sentences(g, shape), "ü"]),
+        pos=g.tensor(each, index, low=g.choice([-1, -1, -3]), high=g.choice([2, 2, 4])),
+        len=g.tensor(each, index, low=-(g.seed % 2), high=5),
+        unit=g.cycle(["UTF8_CHAR", "BYTE"]),
+    )

@@ -181,6 +181,7 @@ static void take_report(vd_run *run, const vd_report *report)
     vd_pending *p = report->pending;
     *(report == &p->returned ? &p->has_returned : &p->has_finished) = true;
     bool is_kernel = p->ready.instruction->flow != VD_FLOW_RECV;
+    run->unreturned_kernels -= is_kernel && report == &p->returned;
     if (!p->has_returned || (is_kernel && p->call.deferred && !p->has_finished))
         return;
     *(p->previous ? &p->previous->next : &run->pending) = p->next;
@@ -211,6 +212,7 @@ static void run_kernel(vd_run *run, const vd_ready *ready, vd_drive how, vd_time
     vd_pending *p = vd_run_add_pending(run, ready, sizeof(vd_error));
     p->call = vd_call_begin(kernel, ready->in, p->out, (vd_error *)(p->out + kernel->n_out));
     p->call.finished = deferred_call_finished;
+    run->unreturned_kernels++;
     if (as_job) {
         p->job = (vd_job){run_job, run->jobs};
         run->jobs = &p->job;
@@ -358,6 +360,8 @@ static void read_inbox(vd_run *run)
     vd_report *newest = run->inbox, *oldest = NULL;
     bool must_explain = run->must_explain;
     run->inbox = NULL;
+    while (run->new_rooms.count)
+        VD_PUSH(&run->rooms, run->new_rooms.items[--run->new_rooms.count]);
     run->needs_driver = run->must_explain = false;
     pthread_mutex_unlock(&run->step->mutex);
 
@@ -427,6 +431,8 @@ static vd_pending *drive(vd_run *run, vd_drive how)
             vd_run_end(run);
             return NULL;
         }
+        if (run->unreturned_kernels == 0)
+            vd_rooms_release(&run->rooms);
         vd_pending *kept = hand_out_jobs(run, pool, how == VD_DRIVE_FULLY);
         if (release(run))
             return kept;

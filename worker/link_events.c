@@ -82,6 +82,8 @@ static void on_frame(void *context, vd_link *link, const vd_frame *frame)
     case VD_FRAME_TENSOR:
         vd_rendezvous_send(&batched_step(worker, frame->step)->rendezvous, frame->key,
                            vd_ref(frame->tensor));
+        if (frame->room)
+            vd_step_hold_room(worker->batched, frame->room);
         break;
     case VD_FRAME_DONE:
         if (frame->code != VD_OK)

@@ -48,6 +48,8 @@ typedef struct {
     bool needs_flush;
 } vd_peer;
 
+typedef VD_VEC(void *) vd_rooms; /* See vd_step_hold_room. */
+
 struct vd_run {
     vd_step *step;
     vd_program *program;
@@ -60,6 +62,7 @@ struct vd_run {
 
     /* Under the step's mutex. */
     vd_report *inbox;
+    vd_rooms new_rooms;
     bool has_driver, needs_driver, must_explain;
     vd_time started, next_explanation;
 
@@ -67,6 +70,8 @@ struct vd_run {
     vd_dataflow flow;
     vd_pending *pending;
     vd_job *jobs; /* Pending kernels that no thread has been given yet. */
+    size_t unreturned_kernels;
+    vd_rooms rooms;
     vd_gate *gates;
     size_t parked_count;
     vd_error *timeout; /* The failure, with what the run was waiting for when time ran out. */
@@ -100,6 +105,8 @@ void vd_run_flush(vd_run *run, const vd_link *spared);
 
 /* With the step's mutex held: makes the caller the driver, if the run needs one and has none. */
 bool vd_run_claim(vd_run *run);
+
+void vd_rooms_release(vd_rooms *rooms);
 
 /* For the last driver, once nothing is left. */
 void vd_run_end(vd_run *run);

@@ -57,6 +57,8 @@ static void free_run(vd_run *run)
         vd_unref(run->peers[p].link);
     for (size_t g = 0; g < run->program->gate_assignments.count; g++)
         free(run->gates[g].parked.items);
+    vd_rooms_release(&run->new_rooms);
+    vd_rooms_release(&run->rooms);
     free(run->peers);
     free(run->gates);
     free(run->out);
@@ -121,6 +123,24 @@ bool vd_step_has_started(vd_step *step)
     bool started = step->started;
     pthread_mutex_unlock(&step->mutex);
     return started;
+}
+
+void vd_step_hold_room(vd_step *step, void *room)
+{
+    pthread_mutex_lock(&step->mutex);
+    if (step->run) {
+        VD_PUSH(&step->run->new_rooms, vd_ref(room));
+        step->run->needs_driver = true;
+    }
+    pthread_mutex_unlock(&step->mutex);
+}
+
+void vd_rooms_release(vd_rooms *rooms)
+{
+    for (size_t i = 0; i < rooms->count; i++)
+        vd_unref(rooms->items[i]);
+    free(rooms->items);
+    *rooms = (vd_rooms){0};
 }
 
 bool vd_run_claim(vd_run *run)

@@ -44,6 +44,10 @@ VD_NODISCARD vd_code vd_step_start(vd_step *step, vd_program *program, vd_transp
 
 bool vd_step_has_started(vd_step *step);
 
+/* Holds a reference to a frame's `room` until the run has done all that it can with what it has
+ * received. So senders are slowed to the pace of the kernels, but never wait for each other. */
+void vd_step_hold_room(vd_step *step, void *room);
+
 /* Runs what is ready, unless another thread is doing so. Sending to the rendezvous runs no kernel,
  * so call this afterwards: once for any number of values. */
 void vd_step_drive(vd_step *step, vd_drive how);

@@ -25,6 +25,9 @@ typedef struct {
     vd_tensor *tensor;   /* TENSOR; NULL for a dead value. */
     vd_code code;        /* DONE and ABORT */
     const char *message; /* DONE and ABORT; NULL is received as "". */
+    /* A received TENSOR that is large: an object that keeps its room in the task's intake taken for
+     * as long as anyone holds a reference. Otherwise NULL. */
+    void *room;
 } vd_frame;
 
 /* Who is at one end of a link. */

@@ -16,8 +16,9 @@
  *
  * A tensor's `size` bytes are those of TensorProto's tensor_content. If its first run is shorter,
  * the following frames of that step are CHUNKs with the rest. One of over VD_UNASKED_BYTES starts
- * with an empty run, and goes on only when the receiver has sent a GRANT for that step. A GRANT
- * overtakes everything.
+ * with an empty run, and each VD_GRANT_BYTES of it needs a GRANT for that step from the receiver,
+ * which so decides when it starts, and that gRPC never buffers much of it. A GRANT overtakes
+ * everything.
  *
  * Nothing here locks. */
 #ifndef VD_COMMON_WIRE_FRAME_CODING_H
@@ -29,7 +30,7 @@
 #include "common/wire/rope_queue.h"
 
 enum { VD_LINK_VERSION = 1, VD_FRAME_CHUNK = 6, VD_FRAME_GRANT = 7 };
-enum { VD_CHUNK_BYTES = 1 << 20, VD_UNASKED_BYTES = 8 << 20 };
+enum { VD_CHUNK_BYTES = 1 << 20, VD_GRANT_BYTES = 4 << 20, VD_UNASKED_BYTES = 8 << 20 };
 
 typedef struct {
     vd_identity from;

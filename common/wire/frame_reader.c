@@ -4,8 +4,10 @@
 /* A tensor that comes in chunks. Plain elements go straight to their place: `content` is then the
  * tensor itself. */
 typedef struct {
+    vd_object base;
     vd_transfer transfer;
-    vd_frame_reader *reader;
+    vd_intake *intake;
+    vd_frame_reader *reader; /* Until the last chunk. */
     uint64_t step;
     vd_frame_key key;
     vd_dtype dtype;
@@ -72,8 +74,9 @@ static bool needs_grant(const arrival *a)
 
 static void admit(vd_transfer *transfer)
 {
-    const arrival *a = (arrival *)transfer;
-    a->reader->grant(a->reader->context, a->step);
+    const arrival *a = VD_CONTAINER(transfer, arrival, transfer);
+    for (int bytes = 0; bytes < VD_UNASKED_BYTES; bytes += VD_GRANT_BYTES)
+        a->reader->grant(a->reader->context, a->step);
 }
 
 static vd_code fill(arrival *a, vd_reader run, vd_error *err)
@@ -85,19 +88,27 @@ static vd_code fill(arrival *a, vd_reader run, vd_error *err)
     else if (!a->content)
         VD_TRY(vd_tensor_new(NULL, VD_U8, VD_SHAPE((int64_t)a->transfer.size), &a->content, err));
     vd_reader_drain(run, (uint8_t *)a->content->data + a->filled);
+    size_t before = a->filled;
     a->filled += run.left;
+    /* Keeps the sender VD_UNASKED_BYTES ahead, and leaves no grant over for its next tensor. */
+    size_t through = a->filled / VD_GRANT_BYTES * VD_GRANT_BYTES;
+    if (through > before && through + VD_UNASKED_BYTES - VD_GRANT_BYTES < a->transfer.size &&
+        needs_grant(a))
+        a->reader->grant(a->reader->context, a->step);
     a->transfer.last_heard = vd_now();
     return VD_OK;
 }
 
-static void free_arrival(void *value)
+static void destroy_arrival(vd_object *object)
 {
-    arrival *a = value;
+    arrival *a = (arrival *)object;
     if (needs_grant(a))
-        vd_intake_remove(a->reader->intake, &a->transfer);
+        vd_intake_remove(a->intake, &a->transfer);
     vd_unref(a->content);
     free(a);
 }
+
+static const vd_class arrival_class = {"arrival", destroy_arrival};
 
 /* Sets `frame->tensor` to a new reference, or else `*pending` if chunks will follow. */
 static vd_code read_tensor(vd_frame_reader *reader, vd_reader *message, vd_frame *frame,
@@ -123,7 +134,9 @@ static vd_code read_tensor(vd_frame_reader *reader, vd_reader *message, vd_frame
     if (size > VD_UNASKED_BYTES && run.left)
         return malformed("tensor frame", err);
     arrival *a = VD_NEW(arrival);
-    *a = (arrival){{size, admit}, reader, frame->step, frame->key, dtype, shape};
+    *a = (arrival){{0},         {size, admit}, reader->intake, reader,
+                   frame->step, frame->key,    dtype,          shape};
+    vd_object_init(&a->base, &arrival_class);
     vd_map_put(&reader->arriving, &frame->step, sizeof frame->step, a);
     *pending = true;
     if (!needs_grant(a))
@@ -153,7 +166,13 @@ static vd_code read_chunk(vd_frame_reader *reader, vd_reader *message, arrival *
         VD_TRY(vd_tensor_from_content(reader->buffers, a->dtype, &a->shape, vd_reader_of(&whole, 1),
                                       &frame->tensor, err));
     }
-    free_arrival(vd_map_remove(&reader->arriving, &frame->step, sizeof frame->step));
+    vd_map_remove(&reader->arriving, &frame->step, sizeof frame->step);
+    vd_unref(a->content);
+    a->content = NULL;
+    if (needs_grant(a))
+        frame->room = a;
+    else
+        vd_unref(a);
     return VD_OK;
 }
 
@@ -202,11 +221,12 @@ vd_code vd_frame_reader_feed(vd_frame_reader *reader, vd_reader message,
         if (!pending)
             deliver(context, &frame);
         vd_unref(frame.tensor);
+        vd_unref(frame.room);
     }
     return VD_OK;
 }
 
 void vd_frame_reader_clear(vd_frame_reader *reader)
 {
-    vd_map_clear(&reader->arriving, free_arrival);
+    vd_map_clear(&reader->arriving, vd_unref);
 }

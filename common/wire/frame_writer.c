@@ -13,8 +13,8 @@ typedef struct held {
 /* `first` is a large tensor, of which `sent` bytes have been encoded. */
 typedef struct {
     held *first, *last;
-    size_t sent;
-    bool announced, awaits_grant;
+    size_t sent, granted;
+    bool announced;
 } lane;
 
 static void put_numbers(vd_rope *rope, const uint64_t *numbers, size_t count)
@@ -120,7 +120,7 @@ static void drop_first(lane *l)
 {
     held *h = l->first;
     l->first = h->next;
-    l->sent = 0;
+    l->sent = l->granted = 0;
     l->announced = false;
     vd_unref(h->frame.tensor);
     vd_unref(h->content);
@@ -135,7 +135,6 @@ static void advance(vd_frame_writer *writer, lane *l)
     if (!l->announced) {
         l->sent = put_frame(rope, &l->first->frame, l->first->content);
         l->announced = true;
-        l->awaits_grant = needs_grant(l->first->content);
     } else {
         PUT(rope, VD_FRAME_CHUNK, l->first->frame.step);
         l->sent += put_run(rope, l->first->content, l->sent);
@@ -150,13 +149,18 @@ void vd_frame_writer_resume(vd_frame_writer *writer, uint64_t step)
 {
     lane *l = vd_map_get(&writer->lanes, &step, sizeof step);
     if (l)
-        l->awaits_grant = false;
+        l->granted += VD_GRANT_BYTES;
+}
+
+static bool awaits_grant(const lane *l)
+{
+    return l->announced && needs_grant(l->first->content) && l->sent >= l->granted;
 }
 
 bool vd_frame_writer_take(vd_frame_writer *writer, vd_rope *message)
 {
     vd_map_entry *next = writer->lanes.first;
-    while (next && ((lane *)vd_map_value(next))->awaits_grant)
+    while (next && awaits_grant(vd_map_value(next)))
         next = vd_map_next(next);
     if (next) {
         lane *l = vd_map_value(next);

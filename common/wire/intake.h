@@ -1,5 +1,6 @@
-/* Back-pressure: how many large tensors a task lets arrive at once, over all its links. The rest
- * wait with their senders, first come first served, and take no memory here. Any thread. */
+/* Back-pressure: how many large tensors a task has arriving or not yet dealt with, over all its
+ * links. The rest wait with their senders, first come first served, and take no memory here. Any
+ * thread. */
 #ifndef VD_COMMON_WIRE_INTAKE_H
 #define VD_COMMON_WIRE_INTAKE_H
 
@@ -33,7 +34,7 @@ typedef struct {
 void vd_intake_add(vd_intake *intake, vd_transfer *transfer);
 void vd_intake_remove(vd_intake *intake, vd_transfer *transfer);
 
-/* A sender that has gone quiet stops counting, so that it cannot hold up the others. That is
+/* A transfer that has gone quiet stops counting, so that it cannot hold up the others. That is
  * noticed as often as this is called. */
 void vd_intake_review(vd_intake *intake, vd_time now);
 

@@ -10,6 +10,7 @@ typedef struct {
     vd_frame_reader reader;
     vd_intake intake;
     uint64_t granted; /* A bit for each step. */
+    int grants;
     frame_log sent, received;
     uint64_t seed;
     vd_error err;
@@ -19,6 +20,7 @@ static void grant(void *context, uint64_t step)
 {
     fixture *f = context;
     f->granted |= 1ULL << step % 64;
+    f->grants++;
     vd_frame_writer_resume(&f->writer, step);
 }
 
@@ -142,6 +144,29 @@ static void large_tensors_wait_until_there_is_room(void **state)
     assert_int_equal(f->received.frames.items[2].type, VD_FRAME_DONE);
 }
 
+static void a_large_tensor_stays_a_little_ahead_of_its_receiver(void **state)
+{
+    fixture *f = *state;
+    static const int64_t sizes[] = {VD_UNASKED_BYTES + 1, 4 * VD_GRANT_BYTES,
+                                    3 * VD_GRANT_BYTES + 5};
+    for (size_t i = 0; i < VD_COUNT(sizes); i++)
+        add_bytes(f, 1, sizes[i]);
+    for (bool moved = true; moved;) {
+        VD_VEC(ProtobufCBinaryData) in_flight = {0};
+        size_t bytes = 0;
+        for (vd_rope message; vd_frame_writer_take(&f->writer, &message);) {
+            bytes += message.size;
+            VD_ARENA_PUSH(f->arena, &in_flight, flatten_rope(f->arena, &message));
+        }
+        assert_true(bytes < VD_UNASKED_BYTES + 1000);
+        for (size_t i = 0; i < in_flight.count; i++)
+            assert_ok(feed(f, in_flight.items[i]), &f->err);
+        moved = bytes > 0;
+    }
+    assert_int_equal(f->received.frames.count, VD_COUNT(sizes));
+    assert_int_equal(f->grants, 3 + 4 + 4);
+}
+
 static void bad_frames_are_refused(void **state)
 {
     fixture *f = *state;
@@ -204,6 +229,7 @@ int main(void)
         TEST(small_tensors_share_a_message),
         TEST(other_steps_overtake_a_large_tensor),
         TEST(large_tensors_wait_until_there_is_room),
+        TEST(a_large_tensor_stays_a_little_ahead_of_its_receiver),
         TEST(bad_frames_are_refused),
         TEST(damage_is_survived),
     };

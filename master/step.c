@@ -281,9 +281,10 @@ void vd_master_step_start(vd_master_step *step, vd_tensor *const *feeds, vd_driv
     vd_step_drive(step->local, how);
 }
 
+/* A stock master says INTERNAL, but the mistake is the caller's. */
 vd_code vd_dead_fetch(const char *name, vd_error *err)
 {
-    return vd_fail(err, VD_INTERNAL,
+    return vd_fail(err, VD_INVALID_ARGUMENT,
                    "The tensor returned for %s was not valid: it is on a branch that was not taken",
                    name);
 }

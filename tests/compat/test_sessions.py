@@ -78,12 +78,12 @@ def test_partial_runs(target):
             session.partial_run(handle, second, {a: 1, c: 2})
 
 
-def test_fetching_from_a_branch_that_was_not_taken(target):
+def test_fetching_from_a_branch_that_was_not_taken_is_the_callers_error(mixed):
     with tf.device(PS):
         skipped, _ = tf.raw_ops.Switch(data=1.0, pred=tf.placeholder_with_default(True, []))
-    with tf.Session(target) as session:
+    with tf.Session(mixed["worker"][0].target) as session:
         session.run(skipped.op)
-        with pytest.raises(tf.errors.InternalError, match="was not valid"):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="was not valid"):
             session.run(skipped)
 
 

@@ -30,7 +30,8 @@
 #include "common/wire/rope_queue.h"
 
 enum { VD_LINK_VERSION = 1, VD_FRAME_CHUNK = 6, VD_FRAME_GRANT = 7 };
-enum { VD_CHUNK_BYTES = 1 << 20, VD_GRANT_BYTES = 4 << 20, VD_UNASKED_BYTES = 8 << 20 };
+enum { VD_CHUNK_BYTES = 1 << 20, VD_UNASKED_BYTES = 8 << 20 };
+enum { VD_GRANT_BYTES = 2 << 20, VD_GRANTED_AHEAD = 2 * VD_GRANT_BYTES };
 
 typedef struct {
     vd_identity from;

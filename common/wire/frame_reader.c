@@ -75,7 +75,7 @@ static bool needs_grant(const arrival *a)
 static void admit(vd_transfer *transfer)
 {
     const arrival *a = VD_CONTAINER(transfer, arrival, transfer);
-    for (int bytes = 0; bytes < VD_UNASKED_BYTES; bytes += VD_GRANT_BYTES)
+    for (int bytes = 0; bytes < VD_GRANTED_AHEAD; bytes += VD_GRANT_BYTES)
         a->reader->grant(a->reader->context, a->step);
 }
 
@@ -90,9 +90,9 @@ static vd_code fill(arrival *a, vd_reader run, vd_error *err)
     vd_reader_drain(run, (uint8_t *)a->content->data + a->filled);
     size_t before = a->filled;
     a->filled += run.left;
-    /* Keeps the sender VD_UNASKED_BYTES ahead, and leaves no grant over for its next tensor. */
+    /* Keeps the sender VD_GRANTED_AHEAD ahead, and leaves no grant over for its next tensor. */
     size_t through = a->filled / VD_GRANT_BYTES * VD_GRANT_BYTES;
-    if (through > before && through + VD_UNASKED_BYTES - VD_GRANT_BYTES < a->transfer.size &&
+    if (through > before && through + VD_GRANTED_AHEAD - VD_GRANT_BYTES < a->transfer.size &&
         needs_grant(a))
         a->reader->grant(a->reader->context, a->step);
     a->transfer.last_heard = vd_now();

@@ -147,8 +147,8 @@ static void large_tensors_wait_until_there_is_room(void **state)
 static void a_large_tensor_stays_a_little_ahead_of_its_receiver(void **state)
 {
     fixture *f = *state;
-    static const int64_t sizes[] = {VD_UNASKED_BYTES + 1, 4 * VD_GRANT_BYTES,
-                                    3 * VD_GRANT_BYTES + 5};
+    static const int64_t sizes[] = {VD_UNASKED_BYTES + 1, 6 * VD_GRANT_BYTES,
+                                    5 * VD_GRANT_BYTES + 5};
     for (size_t i = 0; i < VD_COUNT(sizes); i++)
         add_bytes(f, 1, sizes[i]);
     for (bool moved = true; moved;) {
@@ -158,13 +158,13 @@ static void a_large_tensor_stays_a_little_ahead_of_its_receiver(void **state)
             bytes += message.size;
             VD_ARENA_PUSH(f->arena, &in_flight, flatten_rope(f->arena, &message));
         }
-        assert_true(bytes < VD_UNASKED_BYTES + 1000);
+        assert_true(bytes < VD_GRANTED_AHEAD + 1000);
         for (size_t i = 0; i < in_flight.count; i++)
             assert_ok(feed(f, in_flight.items[i]), &f->err);
         moved = bytes > 0;
     }
     assert_int_equal(f->received.frames.count, VD_COUNT(sizes));
-    assert_int_equal(f->grants, 3 + 4 + 4);
+    assert_int_equal(f->grants, 5 + 6 + 6);
 }
 
 static void bad_frames_are_refused(void **state)

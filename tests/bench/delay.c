@@ -23,6 +23,7 @@
     " \"task\": {\"type\": \"" job "\", \"index\": 0}}"
 
 enum { MTU = 65000, IN_FLIGHT = 256 };
+static const vd_time delay = VD_MILLISECOND;
 
 typedef struct {
     vd_time due;
@@ -32,7 +33,7 @@ typedef struct {
 
 typedef struct {
     int from, to;
-    const atomic_llong *delay; /* Negative to stop. */
+    const atomic_bool *stop;
     pthread_t thread;
 } direction;
 
@@ -41,7 +42,7 @@ static void *carry(void *context)
     const direction *d = context;
     packet *ring = vd_alloc(IN_FLIGHT, sizeof *ring);
     prctl(PR_SET_TIMERSLACK, 1);
-    for (size_t taken = 0, given = 0; *d->delay >= 0;) {
+    for (size_t taken = 0, given = 0; !*d->stop;) {
         vd_time wait = given < taken ? ring[given % IN_FLIGHT].due - vd_now() : VD_SECOND / 10;
         packet *p = &ring[(wait <= 0 ? given++ : taken) % IN_FLIGHT];
         struct pollfd input = {d->from, taken - given < IN_FLIGHT ? POLLIN : 0};
@@ -49,7 +50,7 @@ static void *carry(void *context)
             assert_int_equal(write(d->to, p->bytes, (size_t)p->size), p->size);
         } else if (ppoll(&input, 1, &(struct timespec){0, wait}, NULL) > 0) {
             p->size = read(d->from, p->bytes, MTU);
-            p->due = vd_now() + *d->delay;
+            p->due = vd_now() + delay;
             taken += p->size > 0;
         }
     }
@@ -74,7 +75,7 @@ static struct ifreq address_request(const char *host)
 }
 
 /* Moves this thread, and what it starts, to a new namespace. Returns its end of the wire, or -1. */
-static int enter_host(const char *host, const char *other)
+static int enter_host(const char *host, const char *other, const char *congestion)
 {
     int wire = unshare(CLONE_NEWNET) ? -1 : open("/dev/net/tun", O_RDWR | O_CLOEXEC);
     struct ifreq device = {.ifr_name = "wire", .ifr_flags = IFF_TUN | IFF_NO_PI};
@@ -85,6 +86,11 @@ static int enter_host(const char *host, const char *other)
     configure("wire", SIOCSIFMTU, (struct ifreq){.ifr_mtu = MTU});
     configure("wire", SIOCSIFFLAGS, (struct ifreq){.ifr_flags = IFF_UP});
     configure("lo", SIOCSIFFLAGS, (struct ifreq){.ifr_flags = IFF_UP});
+    if (congestion) {
+        FILE *setting = fopen("/proc/sys/net/ipv4/tcp_congestion_control", "w");
+        assert_non_null(setting);
+        assert_true(fputs(congestion, setting) >= 0 && fclose(setting) == 0);
+    }
     return wire;
 }
 
@@ -94,32 +100,20 @@ static void start_ps(test_process *ps, const char *config)
     test_process_await(ps, TEST_STDERR, "listening on");
 }
 
-typedef struct {
-    runner *runner;
-    atomic_llong *delay;
-    vd_time wanted;
-} delayed_step;
-
-static void step_with_delay(void *context)
-{
-    const delayed_step *step = context;
-    *step->delay = step->wanted;
-    runner_step(step->runner);
-}
-
-void measure_delay(void)
+/* `congestion` names the congestion control of the two namespaces, or is NULL for the system's. */
+static void measure_under(const char *congestion)
 {
     test_process far_ps = {0}, near_ps = {0};
-    int far_end = enter_host(PS_HOST, WORKER_HOST);
+    int far_end = enter_host(PS_HOST, WORKER_HOST, congestion);
     if (far_end < 0) {
         puts("skipped: making network namespaces takes root and /dev/net/tun");
         return;
     }
     start_ps(&far_ps, CONFIG("ps", PS_HOST, WORKER_HOST));
-    int near_end = enter_host(WORKER_HOST, PS_HOST);
+    int near_end = enter_host(WORKER_HOST, PS_HOST, congestion);
     start_ps(&near_ps, CONFIG("ps", "127.0.0.1", "127.0.0.1"));
-    atomic_llong delay = 0;
-    direction directions[] = {{near_end, far_end, &delay}, {far_end, near_end, &delay}};
+    atomic_bool stop = false;
+    direction directions[] = {{near_end, far_end, &stop}, {far_end, near_end, &stop}};
     for (int i = 0; i < 2; i++)
         assert_false(pthread_create(&directions[i].thread, NULL, carry, &directions[i]));
 
@@ -131,24 +125,28 @@ void measure_delay(void)
         runners[i] = runner_open(&work, workers[i], NULL);
         runner_initialize(&runners[i]);
     }
-    contender c[] = {{runner_step, &runners[0]},
-                     {step_with_delay, &(delayed_step){&runners[1], &delay, 0}},
-                     {step_with_delay, &(delayed_step){&runners[1], &delay, VD_MILLISECOND}}};
-    race(c, 3);
+    contender c[] = {{runner_step, &runners[0]}, {runner_step, &runners[1]}};
+    race(c, 2);
     printf(
-        "200 variables: loopback %.2f ms, the wire with no delay %.2f ms, and with 1 ms each way "
-        "%.2f ms: %.2f round trips more than loopback\n",
-        c[0].milliseconds, c[1].milliseconds, c[2].milliseconds,
-        (c[2].milliseconds - c[0].milliseconds) / 2);
+        "200 variables under %s: loopback %.2f ms, 1 ms each way %.2f ms: %.2f round trips more\n",
+        congestion ? congestion : "the system's TCP", c[0].milliseconds, c[1].milliseconds,
+        (c[1].milliseconds - c[0].milliseconds) * VD_MILLISECOND / (double)(2 * delay));
 
     for (int i = 0; i < 2; i++) {
         runner_close(&runners[i]);
         varden_server_free(workers[i]);
     }
     workload_end(&work);
-    delay = -1;
+    stop = true;
     for (int i = 0; i < 2; i++)
         pthread_join(directions[i].thread, NULL);
     test_process_end(&far_ps);
     test_process_end(&near_ps);
+}
+
+void measure_delay(void)
+{
+    measure_under(NULL);
+    /* It does not pace, as BBR does, so only round trips are left to count. */
+    measure_under("reno");
 }

@@ -41,6 +41,25 @@ def test_queue_runners_deliver_every_example_once_per_epoch(session):
     assert sorted(seen) == sorted(2 * list(range(101)))
 
 
+def test_threads_share_a_reader_that_survives_timeouts_while_waiting(session, tmp_path):
+    lines = [f"{i}".encode() for i in range(60)]
+    paths = [tmp_path / name for name in "abc"]
+    for i, path in enumerate(paths):
+        path.write_bytes(b"\n".join(lines[i::3]))
+    names = tf.FIFOQueue(3, tf.string, name="names")
+    _, line = tf.TextLineReader().read(names)
+
+    def time_out(_):
+        with pytest.raises(tf.errors.DeadlineExceededError):
+            session.run(line, options=tf.RunOptions(timeout_in_ms=300))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(time_out, range(4)))
+        seen = pool.map(session.run, [line] * len(lines))
+        session.run(names.enqueue_many([list(map(str, paths))]))
+        assert sorted(seen) == sorted(lines)
+
+
 def test_a_dequeue_that_times_out_names_the_queue_and_loses_nothing(session):
     with tf.device(PS):
         queue = tf.FIFOQueue(2, tf.int32, [()], name="tokens")

@@ -164,3 +164,21 @@ def sparse_cross(g):
         out_type=tf.int64 if is_hashed else tf.string,
         internal_type=tf.int64 if is_hashed else tf.string,
     )
+
+
+@case(
+    "AddSparseToTensorsMap",
+    "AddManySparseToTensorsMap",
+    "TakeManySparseFromTensorsMap",
+    tolerance=0,
+    mutate=SURVIVE,
+)
+def batching(g):
+    dtype, rank, name = g.dtype(), g.int(1, 2), {"shared_name": "waiting"}
+    one, rows = (sparse(g, g.shape(n, n, empty=False), dtype, "sparse_") for n in (rank, rank + 1))
+    parked = (
+        [ops.AddSparseToTensorsMap(**one, **name)],
+        ops.AddManySparseToTensorsMap(**rows, **name),
+    )
+    handles = tf.concat(parked if g.seed else parked * 2, 0)
+    return ops.TakeManySparseFromTensorsMap(sparse_handles=handles, dtype=dtype, **name)

@@ -5,9 +5,13 @@
 
 vd_code vd_shape_count(const vd_shape *shape, int64_t *count, vd_error *err)
 {
-    if (!vd_shape_is_known(shape))
-        return vd_fail(err, VD_INVALID_ARGUMENT, "Shape %s has an unknown or negative dimension",
-                       VD_SHAPE_TEXT(shape));
+    if (shape->rank < 0)
+        return vd_fail(err, VD_INVALID_ARGUMENT, "The shape has an unknown rank");
+    for (int i = 0; i < shape->rank; i++)
+        if (shape->dims[i] < 0)
+            return vd_fail(err, VD_INVALID_ARGUMENT,
+                           "Dimension %" PRId64 " must be >= 0, in shape %s", shape->dims[i],
+                           VD_SHAPE_TEXT(shape));
     int64_t product = 1;
     bool empty = false;
     for (int i = 0; i < shape->rank; i++) {

@@ -98,6 +98,10 @@ vd_code vd_input_rank(vd_call *c, int i, int least, int most)
     const vd_shape *shape = &c->in[i]->shape;
     if (shape->rank >= least && shape->rank <= most)
         return VD_OK;
+    static const char *const kinds[] = {"scalar", "vector", "matrix"};
+    if (least == most && most < (int)VD_COUNT(kinds))
+        return vd_invalid(c, "%s must be a %s, but has shape %s: it must be %d-D",
+                          vd_input_name(c, i), kinds[most], VD_SHAPE_TEXT(shape), most);
     const char *bound = least == most ? "" : shape->rank < least ? "at least " : "at most ";
     return vd_invalid(c, "%s must be %s%d-dimensional, but has shape %s", vd_input_name(c, i),
                       bound, shape->rank < least ? least : most, VD_SHAPE_TEXT(shape));

@@ -110,7 +110,10 @@ static vd_code check_one_per_axis(vd_call *c, int i)
 {
     if (vd_shape_equal(&c->in[i]->shape, VD_SHAPE(c->in[0]->shape.rank)))
         return VD_OK;
-    return vd_invalid(c, "Expected %s to be a vector of length %d, but got shape %s",
+    return vd_invalid(c,
+                      c->in[i]->shape.rank == 1
+                          ? "Expected %s argument to be a vector of length %d, but got shape %s"
+                          : "Expected %s to be 1-D, of length %d, but got shape %s",
                       vd_input_name(c, i), c->in[0]->shape.rank, VD_SHAPE_TEXT(&c->in[i]->shape));
 }
 

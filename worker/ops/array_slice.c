@@ -97,8 +97,9 @@ static vd_code concatenate(vd_call *c, vd_tensor *const *parts, int axis_input)
     VD_TRY(vd_input_int(c, axis_input, &given));
     const vd_shape *first = &parts[0]->shape;
     int rank = first->rank;
-    if (rank == 0)
-        return vd_invalid(c, "ConcatOp : Can't concatenate scalars (use tf.stack instead)");
+    for (int i = 0; i < count; i++)
+        if (parts[i]->shape.rank == 0)
+            return vd_invalid(c, "ConcatOp : Can't concatenate scalars (use tf.stack instead)");
     if (given < -rank || given >= rank)
         return vd_invalid(c,
                           "ConcatOp : Expected concatenating dimensions in the range [%d, %d), but "

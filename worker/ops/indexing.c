@@ -306,11 +306,17 @@ vd_code vd_rows_for_scatter_nd(vd_call *c, const vd_shape *shape, const vd_tenso
     vd_shape wanted = {0};
     VD_TRY(vd_shape_extend(&wanted, by, 0, batch, c->err));
     VD_TRY(vd_shape_extend(&wanted, shape, (int)VD_MIN(depth, shape->rank), shape->rank, c->err));
-    if (!vd_shape_equal(updates, &wanted))
+    if (updates->rank < batch ||
+        memcmp(updates->dims, by->dims, (size_t)batch * sizeof *by->dims) != 0)
         return vd_invalid(c,
-                          "Dimensions of updates[shape=%s] must match %s, for indices[shape=%s] "
-                          "into input[shape=%s]",
-                          VD_SHAPE_TEXT(updates), VD_SHAPE_TEXT(&wanted), VD_SHAPE_TEXT(by),
-                          VD_SHAPE_TEXT(shape));
+                          "Dimensions [0,%d) of indices[shape=%s] must match dimensions [0,%d) of "
+                          "updates[shape=%s]",
+                          batch, VD_SHAPE_TEXT(by), batch, VD_SHAPE_TEXT(updates));
+    if (!vd_shape_equal(updates, &wanted))
+        return vd_invalid(
+            c,
+            "Dimensions [%" PRId64
+            ",%d) of input[shape=%s] must match dimensions [%d,%d) of updates[shape=%s]",
+            depth, shape->rank, VD_SHAPE_TEXT(shape), batch, updates->rank, VD_SHAPE_TEXT(updates));
     return resolve_nd(c, "shape", shape, indices, batch, ignore_bad, out);
 }

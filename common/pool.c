@@ -102,9 +102,10 @@ static void recruit_and_unlock(vd_pool *pool, int wanted)
     pool->wakeups += woken;
     for (int i = woken; i < wanted && (int)pool->threads.count < pool->max_threads; i++)
         start_thread(pool);
+    /* Unlocked first, or a woken thread would at once sleep again on the mutex. */
+    pthread_mutex_unlock(&pool->mutex);
     for (int i = 0; i < woken; i++)
         pthread_cond_signal(&pool->work_arrived);
-    pthread_mutex_unlock(&pool->mutex);
 }
 
 vd_pool *vd_pool_new(int max_threads)

@@ -15,7 +15,8 @@ typedef struct vd_job {
 
 vd_pool *vd_pool_new(int max_threads);
 
-/* Waits for every job, those that jobs submit included. Accepts NULL. */
+/* Waits for every job, those that jobs submit included. No other thread may still be inside a
+ * call on the pool. Accepts NULL. */
 void vd_pool_free(vd_pool *pool);
 
 void vd_pool_submit(vd_pool *pool, vd_job *job);

@@ -69,6 +69,9 @@ extern const named_workload workloads[];
 
 /* `count` variables on the ps, each moved toward one on the worker. */
 workload exchange_workload(int count, int64_t floats);
+
+/* Adds 64 MB on one task to a variable on another. */
+workload transfer_workload(const char *from, const char *to);
 workload embedding_workload(int64_t rows);
 workload chain_workload(int nodes);
 

@@ -67,11 +67,12 @@ void measure_limits(bare *b)
 {
     setting s = embedded_worker();
     workload tiny = build("tiny"), push = build("push");
-    runner small = prepare(&s, &tiny), large = prepare(&s, &push);
-    enum { TCP, STREAM, UNARY, TINY, LARGE_TCP, LARGE_STREAM, PUSH };
+    workload add = transfer_workload(WORKER, WORKER);
+    runner small = prepare(&s, &tiny), large = prepare(&s, &push), sum = prepare(&s, &add);
+    enum { TCP, STREAM, UNARY, TINY, LARGE_TCP, LARGE_STREAM, PUSH, ADD };
     contender c[] = {{bare_tcp_small, b},   {bare_stream_small, b}, {bare_unary, b},
                      {runner_step, &small}, {bare_tcp_large, b},    {bare_stream_large, b},
-                     {runner_step, &large}};
+                     {runner_step, &large}, {runner_step, &sum}};
     race(c, VD_COUNT(c));
     double round_trip = c[STREAM].milliseconds / BARE_ROUND_TRIPS;
     printf("8-byte round trip: TCP %.1f us, gRPC stream %.1f us, gRPC unary call %.1f us\n",
@@ -80,12 +81,15 @@ void measure_limits(bare *b)
            c[LARGE_STREAM].milliseconds);
     printf("tiny step: %.1f us, %.2f times two stream round trips\n", 1e3 * c[TINY].milliseconds,
            c[TINY].milliseconds / (2 * round_trip));
-    printf("push step: %.1f ms, %.2f times the stream\n", c[PUSH].milliseconds,
-           c[PUSH].milliseconds / c[LARGE_STREAM].milliseconds);
+    printf("push step: %.1f ms, %.2f times the stream; the addition alone takes %.1f ms\n",
+           c[PUSH].milliseconds, c[PUSH].milliseconds / c[LARGE_STREAM].milliseconds,
+           c[ADD].milliseconds);
     runner_close(&small);
     runner_close(&large);
+    runner_close(&sum);
     workload_end(&tiny);
     workload_end(&push);
+    workload_end(&add);
     end_setting(&s);
 }
 

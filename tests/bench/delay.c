@@ -101,7 +101,7 @@ static void start_ps(test_process *ps, const char *config)
 }
 
 /* `congestion` names the congestion control of the two namespaces, or is NULL for the system's. */
-static void measure_under(const char *congestion)
+static void measure_under(const char *congestion, int floats)
 {
     test_process far_ps = {0}, near_ps = {0};
     int far_end = enter_host(PS_HOST, WORKER_HOST, congestion);
@@ -117,7 +117,7 @@ static void measure_under(const char *congestion)
     for (int i = 0; i < 2; i++)
         assert_false(pthread_create(&directions[i].thread, NULL, carry, &directions[i]));
 
-    workload work = exchange_workload(200, 1024);
+    workload work = exchange_workload(200, floats);
     varden_server *workers[] = {serve_here(CONFIG("worker", "127.0.0.1", "127.0.0.1")),
                                 serve_here(CONFIG("worker", PS_HOST, WORKER_HOST))};
     runner runners[2];
@@ -127,10 +127,11 @@ static void measure_under(const char *congestion)
     }
     contender c[] = {{runner_step, &runners[0]}, {runner_step, &runners[1]}};
     race(c, 2);
-    printf(
-        "200 variables under %s: loopback %.2f ms, 1 ms each way %.2f ms: %.2f round trips more\n",
-        congestion ? congestion : "the system's TCP", c[0].milliseconds, c[1].milliseconds,
-        (c[1].milliseconds - c[0].milliseconds) * VD_MILLISECOND / (double)(2 * delay));
+    printf("200 variables of %d floats under %s: loopback %.2f ms, 1 ms each way %.2f ms: %.2f "
+           "round trips more\n",
+           floats, congestion ? congestion : "the system's TCP", c[0].milliseconds,
+           c[1].milliseconds,
+           (c[1].milliseconds - c[0].milliseconds) * VD_MILLISECOND / (double)(2 * delay));
 
     for (int i = 0; i < 2; i++) {
         runner_close(&runners[i]);
@@ -146,7 +147,9 @@ static void measure_under(const char *congestion)
 
 void measure_delay(void)
 {
-    measure_under(NULL);
-    /* It does not pace, as BBR does, so only round trips are left to count. */
-    measure_under("reno");
+    /* Small variables leave only round trips to count. Large ones add the cost of the wire's
+     * threads, and with some kinds of congestion control (BBR, but not Reno) that of pacing. */
+    measure_under(NULL, 16);
+    measure_under(NULL, 1024);
+    measure_under("reno", 1024);
 }

@@ -79,7 +79,7 @@ static workload many(void)
     return exchange_workload(200, 1024);
 }
 
-static workload transfer(const char *from, const char *to)
+workload transfer_workload(const char *from, const char *to)
 {
     workload work = begin(WORKER);
     varden_output *source =
@@ -91,12 +91,12 @@ static workload transfer(const char *from, const char *to)
 
 static workload push(void)
 {
-    return transfer(WORKER, PS);
+    return transfer_workload(WORKER, PS);
 }
 
 static workload pull(void)
 {
-    return transfer(PS, WORKER);
+    return transfer_workload(PS, WORKER);
 }
 
 workload embedding_workload(int64_t rows)

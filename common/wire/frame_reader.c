@@ -83,10 +83,13 @@ static vd_code fill(arrival *a, vd_reader run, vd_error *err)
 {
     if (run.left > a->transfer.size - a->filled || (needs_grant(a) && !a->transfer.is_admitted))
         return malformed("chunk", err);
-    if (!a->content && vd_dtype_is_plain(a->dtype))
-        VD_TRY(vd_tensor_new(a->reader->buffers, a->dtype, &a->shape, &a->content, err));
-    else if (!a->content)
-        VD_TRY(vd_tensor_new(NULL, VD_U8, VD_SHAPE((int64_t)a->transfer.size), &a->content, err));
+    bool plain = vd_dtype_is_plain(a->dtype);
+    vd_tensor *content = a->content;
+    if (!content)
+        VD_TRY(vd_tensor_new(a->reader->buffers, plain ? a->dtype : VD_U8,
+                             plain ? &a->shape : VD_SHAPE((int64_t)a->transfer.size), &content,
+                             err));
+    a->content = content;
     vd_reader_drain(run, (uint8_t *)a->content->data + a->filled);
     size_t before = a->filled;
     a->filled += run.left;

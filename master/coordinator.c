@@ -110,8 +110,10 @@ static vd_code initialize_missing(vd_session *session, const request_message *re
     if (missing.count) {
         vd_step_spec initializers = {.targets = {missing.items, missing.count}};
         VD_TRY(vd_session_run(session, &initializers, NULL, NULL, patience, err));
-        vd_log(session->master->worker->self->text, "initialized %zu variables for %s",
-               missing.count, request->home);
+        /* A task with no socket has no other worker to tell of. */
+        if (session->master->worker->transport)
+            vd_log(session->master->worker->self->text, "initialized %zu variables for %s",
+                   missing.count, request->home);
     }
     response->initialized = missing.count;
     return agree_on_epoch(session, patience, arena, &response->epoch, err);

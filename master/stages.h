@@ -43,7 +43,7 @@ static inline bool vd_is_slot(const vd_node *node)
 VD_NODISCARD vd_code vd_spread(const vd_graph *graph, const vd_cluster *cluster, vd_graph *pruned,
                                vd_error *err);
 
-/* check.c. A node that we cannot bind stays unbound, since a stock task may know better. */
+/* validate.c. A node that we cannot bind stays unbound, since a stock task may know better. */
 
 VD_NODISCARD vd_code vd_bind_known(vd_graph *graph, const vd_signatures *signatures, vd_error *err);
 VD_NODISCARD vd_code vd_check_runnable(vd_graph *graph, const vd_signatures *signatures,

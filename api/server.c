@@ -6,15 +6,20 @@
 enum { MAX_THREADS = 1024, MAX_CPU_DEVICES = 64 };
 
 struct varden_server_options {
-    char *cluster, *job, *listen, *coordinator;
+    char *cluster, *job, *listen, *coordinator, *state_dir, *tls, *file_root, *advertise;
     int task;
     vd_task_settings settings;
 };
 
+static const vd_task_settings default_settings = {
+    .cpu_devices = 1,
+    .server = {.snapshot_ms = VD_DEFAULT_SNAPSHOT_MS,
+               .peer_timeout_ms = VD_DEFAULT_PEER_TIMEOUT_MS}};
+
 varden_server_options *varden_server_options_new(void)
 {
     varden_server_options *options = VD_NEW(varden_server_options);
-    options->settings = VD_DEFAULT_TASK_SETTINGS;
+    options->settings = default_settings;
     return options;
 }
 
@@ -26,6 +31,10 @@ void varden_server_options_free(varden_server_options *options)
     free(options->job);
     free(options->listen);
     free(options->coordinator);
+    free(options->state_dir);
+    free(options->tls);
+    free(options->file_root);
+    free(options->advertise);
     free(options);
 }
 
@@ -71,6 +80,53 @@ void varden_server_options_set_coordinator(varden_server_options *options, const
     set_text(&options->coordinator, task);
 }
 
+void varden_server_options_set_state_dir(varden_server_options *options, const char *folder)
+{
+    set_text(&options->state_dir, folder);
+}
+
+void varden_server_options_set_snapshot_period(varden_server_options *options, int64_t milliseconds,
+                                               int64_t steps)
+{
+    options->settings.server.snapshot_ms = milliseconds;
+    options->settings.server.snapshot_steps = steps;
+}
+
+void varden_server_options_set_tls(varden_server_options *options, const char *folder)
+{
+    set_text(&options->tls, folder);
+}
+
+void varden_server_options_set_insecure(varden_server_options *options, bool insecure)
+{
+    options->settings.server.insecure = insecure;
+}
+
+void varden_server_options_set_file_root(varden_server_options *options, const char *folder)
+{
+    set_text(&options->file_root, folder);
+}
+
+void varden_server_options_set_memory_limit(varden_server_options *options, uint64_t bytes)
+{
+    options->settings.server.memory_limit = bytes;
+}
+
+void varden_server_options_set_advertise(varden_server_options *options, const char *address)
+{
+    set_text(&options->advertise, address);
+}
+
+void varden_server_options_set_peer_timeout(varden_server_options *options, int64_t milliseconds)
+{
+    options->settings.server.peer_timeout_ms = milliseconds;
+}
+
+void varden_server_options_set_exit_when_done(varden_server_options *options, bool exits)
+{
+    options->settings.server.exits_when_done = exits;
+}
+
 static vd_code start_task(const vd_task_settings *settings, vd_cluster *cluster, int member,
                           int coordinator, const char *listen, vd_task **out, vd_error *err)
 {
@@ -82,8 +138,18 @@ static vd_code start_task(const vd_task_settings *settings, vd_cluster *cluster,
                        MAX_CPU_DEVICES);
     if (listen && !vd_is_address(listen))
         return vd_fail(err, VD_INVALID_ARGUMENT, "the address '%s' is not HOST:PORT", listen);
+    const vd_server_settings *server = &settings->server;
+    if (server->advertise && !vd_is_address(server->advertise))
+        return vd_fail(err, VD_INVALID_ARGUMENT, "the address '%s' is not HOST:PORT",
+                       server->advertise);
+    const int64_t longest = INT64_MAX / VD_MILLISECOND / 4;
+    if (server->snapshot_ms < 0 || server->snapshot_ms > longest || server->snapshot_steps < 0 ||
+        server->peer_timeout_ms < 0 || server->peer_timeout_ms > longest)
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "a snapshot period or peer timeout is negative, or over 70 years");
     vd_task_config config = {
-        cluster, member, coordinator, settings->seed, settings->threads, settings->cpu_devices};
+        cluster, member, coordinator, settings->seed, settings->threads, settings->cpu_devices,
+        *server};
     return vd_task_start(&config, listen, out, err);
 }
 
@@ -127,16 +193,26 @@ static vd_code find_coordinator(const vd_cluster *cluster, const char *text, int
     return find_member(cluster, name.job, VD_MAX(name.task, 0), member, err);
 }
 
+static const char *keep_text(varden_server *server, const char *text)
+{
+    return text ? vd_arena_strdup(server->texts, text) : NULL;
+}
+
 static vd_code start_server(varden_server *server, const varden_server_options *options,
                             const vd_cluster_config *config, vd_error *err)
 {
-    const char *listen = options->listen;
+    const char *listen = options->listen ? options->listen : options->advertise;
+    vd_task_settings settings = options->settings;
+    settings.server.state_dir = keep_text(server, options->state_dir);
+    settings.server.tls = keep_text(server, options->tls);
+    settings.server.file_root = keep_text(server, options->file_root);
+    settings.server.advertise = keep_text(server, options->advertise);
     if (!config->cluster || config->cluster->members.count == 0) {
         if (options->job && (strcmp(options->job, "localhost") != 0 || options->task != 0))
             return vd_fail(err, VD_INVALID_ARGUMENT, "task %d of job '%s' needs a cluster",
                            options->task, options->job);
         listen = listen ? listen : "127.0.0.1:0";
-        VD_TRY(vd_start_lone_task(&options->settings, listen, &server->task, err));
+        VD_TRY(vd_start_lone_task(&settings, listen, &server->task, err));
     } else {
         int member = 0, coordinator;
         if (options->job || config->job[0])
@@ -151,8 +227,8 @@ static vd_code start_server(varden_server *server, const varden_server_options *
             "the coordinator"));
         if (!listen)
             listen = config->cluster->members.items[member].address;
-        VD_TRY(start_task(&options->settings, config->cluster, member, coordinator, listen,
-                          &server->task, err));
+        VD_TRY(start_task(&settings, config->cluster, member, coordinator, listen, &server->task,
+                          err));
     }
     server->target = vd_format("grpc://%.*s:%d", (int)(strrchr(listen, ':') - listen), listen,
                                server->task->port);
@@ -161,7 +237,7 @@ static vd_code start_server(varden_server *server, const varden_server_options *
 
 varden_server *varden_server_start(const varden_server_options *options, varden_status *status)
 {
-    const varden_server_options defaults = {.settings = VD_DEFAULT_TASK_SETTINGS};
+    const varden_server_options defaults = {.settings = default_settings};
     if (!options)
         options = &defaults;
     vd_error err;
@@ -170,6 +246,7 @@ varden_server *varden_server_start(const varden_server_options *options, varden_
                                                           strlen(options->cluster), &config, &err)
                                   : VD_OK;
     varden_server *server = VD_NEW(varden_server);
+    server->texts = vd_arena_new();
     if (rc == VD_OK)
         rc = start_server(server, options, &config, &err);
     vd_unref(config.cluster);
@@ -190,5 +267,6 @@ void varden_server_free(varden_server *server)
         return;
     vd_task_free(server->task);
     free(server->target);
+    vd_unref(server->texts);
     free(server);
 }

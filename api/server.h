@@ -7,11 +7,13 @@
 struct varden_server {
     vd_task *task;
     char *target;
+    vd_arena *texts; /* Those of the task's settings. */
 };
 
 typedef struct {
     uint64_t seed;
     int threads, cpu_devices;
+    vd_server_settings server;
 } vd_task_settings;
 
 #define VD_DEFAULT_TASK_SETTINGS ((vd_task_settings){.cpu_devices = 1})

@@ -156,6 +156,29 @@ void varden_server_options_set_cpu_devices(varden_server_options *options, int c
 /* As "/job:ps/task:0". Default: the first task of the job master, else chief, worker, ps. */
 void varden_server_options_set_coordinator(varden_server_options *options, const char *task);
 
+/* A folder in which each ps keeps its part of the cluster's snapshots. Default none. */
+void varden_server_options_set_state_dir(varden_server_options *options, const char *folder);
+/* The coordinator takes a snapshot after this long, and at multiples of this many steps. 0 stands
+ * for never. Default 10,000 and 0. */
+void varden_server_options_set_snapshot_period(varden_server_options *options, int64_t milliseconds,
+                                               int64_t steps);
+
+/* Mutual TLS on every link, from a folder that holds ca.pem, cert.pem and key.pem. */
+void varden_server_options_set_tls(varden_server_options *options, const char *folder);
+/* Allows listening beyond loopback without TLS. */
+void varden_server_options_set_insecure(varden_server_options *options, bool insecure);
+/* The only folder whose files a request may name. Beyond loopback, the default is no file. */
+void varden_server_options_set_file_root(varden_server_options *options, const char *folder);
+/* For tensors and tables. Default 0: what the machine has. */
+void varden_server_options_set_memory_limit(varden_server_options *options, uint64_t bytes);
+
+/* "host:port" at which the others find this task, if it has left its address in the cluster. */
+void varden_server_options_set_advertise(varden_server_options *options, const char *address);
+/* How long a task that is waited for may stay silent. Default 5,000; 0 for no limit. */
+void varden_server_options_set_peer_timeout(varden_server_options *options, int64_t milliseconds);
+/* Whether the server heeds word that the job is over. Default false. */
+void varden_server_options_set_exit_when_done(varden_server_options *options, bool exits);
+
 /* Runs one task of a cluster on threads of its own. `options` may be NULL. */
 varden_server *varden_server_start(const varden_server_options *options, varden_status *status);
 

@@ -3,20 +3,27 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <signal.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/cluster_json.h"
 #include "common/formats/data_file.h"
 #include "common/hash.h"
 #include "common/log.h"
 #include "deploy/supervised.h"
+#include "worker/settings.h"
 
 enum { MAX_CLUSTER_FILE = 64 << 20 };
 
 void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows)
 {
-    *flags = (vd_task_flags){.seed = "0", .task = -1, .cpu_devices = 1};
+    *flags = (vd_task_flags){.seed = "0",
+                             .task = -1,
+                             .cpu_devices = 1,
+                             .snapshot_seconds = -1,
+                             .peer_timeout = VD_DEFAULT_PEER_TIMEOUT_MS / 1e3};
     const vd_flag table[] = {
         {"cluster", NULL, "FILE", "The cluster as JSON, in place of TF_CONFIG",
          .text = &flags->cluster_file},
@@ -36,6 +43,25 @@ void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows)
          .integer = &flags->threads, .min = 1, .max = 1024},
         {"cpu-devices", NULL, "N", "CPU devices of a task", .integer = &flags->cpu_devices,
          .min = 1, .max = 256},
+        {"state-dir", NULL, "FOLDER", "Keep snapshots here, to recover from after a failure",
+         .text = &flags->state_dir},
+        {"snapshot-seconds", NULL, "X", "Time between snapshots (default 10, unless by steps)",
+         .real = &flags->snapshot_seconds, .max = 1e9},
+        {"snapshot-steps", NULL, "N", "Take a snapshot at multiples of this step",
+         .integer = &flags->snapshot_steps, .min = 1, .max = INT_MAX},
+        {"tls", NULL, "FOLDER", "Mutual TLS, with the files that `varden certs` makes",
+         .text = &flags->tls},
+        {"insecure", NULL, NULL, "Allow listening beyond loopback without TLS",
+         .on = &flags->insecure},
+        {"file-root", NULL, "FOLDER", "The only folder whose files a request may name",
+         .text = &flags->file_root},
+        {"memory-limit", NULL, "SIZE", "For tensors and tables, like 512M or 8G",
+         .text = &flags->memory_limit},
+        {"advertise", NULL, "HOST:PORT", "Rejoin the cluster at this new address",
+         .text = &flags->advertise},
+        {"peer-timeout", NULL, "X", "Seconds that a task may stay silent; 0 for no limit",
+         .real = &flags->peer_timeout, .max = 1e9},
+        {"exit-when-done", NULL, NULL, "Exit when the job is over", .on = &flags->exit_when_done},
         {"supervised", NULL, NULL, "Set by the launcher, which talks on standard input and output",
          .on = &flags->supervised},
     };
@@ -174,6 +200,51 @@ vd_code vd_task_resolve(vd_task *task, const vd_task_flags *flags, vd_error *err
     return VD_OK;
 }
 
+/* "512M", "1.5GiB" or "8 gb". Units are powers of 1,024. */
+static vd_code parse_size(const char *text, uint64_t *bytes, vd_error *err)
+{
+    static const char units[] = "kmgt";
+    char *rest;
+    double size = strtod(text, &rest);
+    rest += strspn(rest, " ");
+    const char *unit = *rest ? strchr(units, *rest | ' ') : NULL;
+    if (unit) {
+        size = ldexp(size, 10 * (int)(unit - units + 1));
+        rest += (rest[1] | ' ') == 'i' ? 2 : 1;
+    }
+    if ((*rest && strcasecmp(rest, "b") != 0) || !(size >= 1 && size < 0x1p62))
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "--memory-limit takes a size like 512M or 8G, not '%s'", text);
+    *bytes = (uint64_t)size;
+    return VD_OK;
+}
+
+static int64_t milliseconds(double seconds)
+{
+    return (int64_t)ceil(seconds * 1e3);
+}
+
+static vd_code set_server_flags(varden_server_options *options, const vd_task_flags *flags,
+                                vd_error *err)
+{
+    uint64_t memory_limit = 0;
+    if (flags->memory_limit)
+        VD_TRY(parse_size(flags->memory_limit, &memory_limit, err));
+    int64_t usual_period = flags->snapshot_steps ? 0 : VD_DEFAULT_SNAPSHOT_MS;
+    varden_server_options_set_state_dir(options, flags->state_dir);
+    varden_server_options_set_snapshot_period(
+        options, flags->snapshot_seconds < 0 ? usual_period : milliseconds(flags->snapshot_seconds),
+        flags->snapshot_steps);
+    varden_server_options_set_tls(options, flags->tls);
+    varden_server_options_set_insecure(options, flags->insecure);
+    varden_server_options_set_file_root(options, flags->file_root);
+    varden_server_options_set_memory_limit(options, memory_limit);
+    varden_server_options_set_advertise(options, flags->advertise);
+    varden_server_options_set_peer_timeout(options, milliseconds(flags->peer_timeout));
+    varden_server_options_set_exit_when_done(options, flags->exit_when_done);
+    return VD_OK;
+}
+
 static varden_server_options *server_options(const vd_task *task)
 {
     varden_server_options *options = varden_server_options_new();
@@ -198,8 +269,11 @@ vd_code vd_start_served_task(vd_task *task, vd_error *err)
     signal(SIGPIPE, SIG_IGN); /* Losing the reader of its log is no reason to lose a task. */
     varden_server_options *options = server_options(task);
     varden_status *status = varden_status_new();
-    task->server = varden_server_start(options, status);
-    vd_code rc = vd_status_error(status, err);
+    vd_code rc = set_server_flags(options, task->flags, err);
+    if (rc == VD_OK) {
+        task->server = varden_server_start(options, status);
+        rc = vd_status_error(status, err);
+    }
     varden_status_free(status);
     varden_server_options_free(options);
     VD_TRY(rc);

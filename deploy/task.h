@@ -10,9 +10,13 @@ typedef struct {
     const char *cluster_file, *ps_hosts, *worker_hosts, *job, *listen, *coordinator, *seed;
     int task, threads, cpu_devices;
     bool supervised;
+    const char *state_dir, *tls, *file_root, *memory_limit, *advertise;
+    double snapshot_seconds, peer_timeout; /* The first is -1 unless given. */
+    int snapshot_steps;
+    bool insecure, exit_when_done;
 } vd_task_flags;
 
-enum { VD_TASK_FLAG_COUNT = 11 };
+enum { VD_TASK_FLAG_COUNT = 21 };
 
 /* Sets `flags` to the defaults, and writes VD_TASK_FLAG_COUNT rows that parse into it. */
 void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows);

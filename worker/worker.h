@@ -5,6 +5,7 @@
 
 #include "common/rpc/service.h"
 #include "worker/request_ids.h"
+#include "worker/settings.h"
 #include "worker/step.h"
 
 /* How a varden task describes its devices in GetStatus, by which others know to push to it. */
@@ -15,6 +16,7 @@ typedef struct {
     int member, coordinator;
     uint64_t seed;
     int threads, cpu_devices;
+    vd_server_settings server;
 } vd_task_config;
 
 /* What the master half of the task hears from the links. On the I/O thread. */

@@ -44,7 +44,7 @@ target_include_directories(varden_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SO
 target_link_libraries(varden_core
   PUBLIC varden_proto PkgConfig::DEPS ${DNNL_LIBRARY} ${FARMHASH_LIBRARY} gomp Threads::Threads m)
 
-file(GLOB deploy_sources CONFIGURE_DEPENDS deploy/*.c)
+file(GLOB_RECURSE deploy_sources CONFIGURE_DEPENDS deploy/*.c)
 list(FILTER deploy_sources EXCLUDE REGEX "/main\\.c$")
 add_library(varden_deploy STATIC ${deploy_sources})
 target_link_libraries(varden_deploy PUBLIC varden_core)

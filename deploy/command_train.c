@@ -1,8 +1,6 @@
 #include <inttypes.h>
-#include <limits.h>
 #include <signal.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "common/arena.h"
 #include "common/cpu.h"
@@ -13,13 +11,10 @@
 #include "deploy/supervised.h"
 #include "deploy/training.h"
 
-#define FASHION_MNIST "fashion-mnist"
-#define FASHION_MNIST_FOLDER "/usr/share/datasets/fashion-mnist"
 enum { DEFAULT_TASKS = 2, MAX_TASKS = 256 };
 
 typedef struct {
     vd_recipe recipe;
-    const char *data;
     int ps, workers; /* 0 unless given. */
     bool as_json;
     vd_task_flags task;
@@ -29,76 +24,34 @@ typedef struct {
 
 static void parse(vd_arguments *arguments, request *asked)
 {
-    *asked = (request){.recipe = {.steps = -1, .batch = -1, .rate = -1},
-                       .data = FASHION_MNIST,
-                       .words = arguments->words,
-                       .word_count = arguments->count};
-    vd_recipe *recipe = &asked->recipe;
-    int model = VD_MLP, mode = VARDEN_SYNC;
+    *asked = (request){.words = arguments->words, .word_count = arguments->count};
     const vd_flag own[] = {
-        {"model", NULL, VD_MODEL_NAMES, "The network", .choice = &model},
-        {"data", NULL, "FOLDER", "IDX files or CIFAR-10's binary batches", .text = &asked->data},
         {"ps", NULL, "N", "Parameter servers to start (default 2)", .integer = &asked->ps, .min = 1,
          .max = MAX_TASKS},
         {"workers", NULL, "N", "Workers to start (default 2)", .integer = &asked->workers, .min = 1,
          .max = MAX_TASKS},
-        {"mode", NULL, "sync|async", "Average a gradient from each replica, or apply each at once",
-         .choice = &mode},
-        {"replicas", NULL, "N", "Gradients in a sync step (default: one for each worker)",
-         .integer = &recipe->replicas, .min = 1, .max = 4096},
-        {"steps", NULL, "N", "Updates of the model (default: the model's own)",
-         .integer = &recipe->steps, .max = INT_MAX},
-        {"batch", NULL, "N", "Examples for each gradient (default: the model's own)",
-         .integer = &recipe->batch, .min = 1, .max = 1 << 16},
-        {"rate", NULL, "X", "Adam's rate at the start (default: the model's own)",
-         .real = &recipe->rate, .max = 1e30},
         {"json", NULL, NULL, "Print the result as one JSON object", .on = &asked->as_json},
     };
-    vd_flag rows[VD_COUNT(own) + VD_TASK_FLAG_COUNT];
-    memcpy(rows, own, sizeof own);
-    vd_task_flag_rows(&asked->task, rows + VD_COUNT(own));
+    vd_flag rows[VD_RECIPE_FLAG_COUNT + VD_COUNT(own) + VD_TASK_FLAG_COUNT];
+    vd_recipe_flag_rows(&asked->recipe, rows);
+    memcpy(rows + VD_RECIPE_FLAG_COUNT, own, sizeof own);
+    vd_task_flag_rows(&asked->task, rows + VD_RECIPE_FLAG_COUNT + VD_COUNT(own));
     vd_parse_flags(arguments, rows, VD_COUNT(rows));
-
-    recipe->model = (vd_model_kind)model;
-    recipe->mode = (varden_mode)mode;
-    vd_recipe_complete(recipe);
     asked->word_count -= !strcmp(asked->words[asked->word_count - 1], "--");
-}
-
-static vd_code count_replicas(vd_recipe *recipe, int workers, vd_error *err)
-{
-    if (!recipe->replicas)
-        recipe->replicas = workers;
-    if (recipe->replicas < workers)
-        return vd_fail(err, VD_INVALID_ARGUMENT,
-                       "--replicas %d would leave some of the %d workers with nothing to do",
-                       recipe->replicas, workers);
-    return VD_OK;
-}
-
-static vd_code read_data(const char *name, vd_image_set *data, vd_error *err)
-{
-    if (strcmp(name, FASHION_MNIST) != 0)
-        return vd_image_set_read(name, data, err);
-    if (access(FASHION_MNIST_FOLDER, F_OK))
-        return vd_fail(err, VD_NOT_FOUND,
-                       "there is no " FASHION_MNIST_FOLDER ": install Debian's package "
-                       "dataset-fashion-mnist, or give --data a folder of IDX files");
-    return vd_image_set_read(FASHION_MNIST_FOLDER, data, err);
 }
 
 static vd_code work(request *asked, vd_task *task, vd_error *err)
 {
     int workers;
     vd_cluster_job(task->cluster, "worker", &workers);
-    VD_TRY(count_replicas(&asked->recipe, workers, err));
-    vd_image_set data;
-    VD_TRY(read_data(asked->data, &data, err));
+    VD_TRY(vd_recipe_count_replicas(&asked->recipe, workers, err));
+    vd_workload *workload;
+    VD_TRY(vd_workload_open(&asked->recipe, task->seed, &workload, err));
     vd_outcome outcome;
     vd_code rc = vd_start_served_task(task, err);
     if (rc == VD_OK)
-        rc = vd_train_as_worker(task, &asked->recipe, &data, &outcome, err);
-    vd_image_set_end(&data);
+        rc = vd_train_as_worker(task, workload, &outcome, err);
+    vd_workload_free(workload);
     if (rc == VD_OK && asked->task.supervised)
         vd_supervised_tell(json_pack("{s:o}", "outcome", vd_outcome_pack(&outcome)));
     else if (rc == VD_OK)
@@ -190,13 +143,14 @@ static vd_code launch(request *asked, vd_loopback *ports, vd_error *err)
     asked->workers = asked->workers ? asked->workers : DEFAULT_TASKS;
     uint64_t seed;
     VD_TRY(vd_parse_seed(asked->task.seed, &seed, err));
-    VD_TRY(count_replicas(&asked->recipe, asked->workers, err));
+    VD_TRY(vd_recipe_count_replicas(&asked->recipe, asked->workers, err));
 
     /* The workers read it again. This read is so that bad data starts nothing. */
-    vd_image_set data;
-    VD_TRY(read_data(asked->data, &data, err));
-    int64_t examples = data.train.labels->count;
-    vd_image_set_end(&data);
+    vd_workload *workload;
+    VD_TRY(vd_workload_open(&asked->recipe, seed, &workload, err));
+    int64_t examples = workload->examples;
+    asked->recipe.steps = workload->recipe.steps;
+    vd_workload_free(workload);
 
     VD_TRY(vd_loopback_add_job(ports, "master", 1, err));
     VD_TRY(vd_loopback_add_job(ports, "ps", asked->ps, err));
@@ -224,7 +178,7 @@ static vd_code run(vd_arguments *arguments, vd_error *err)
 
 const vd_command vd_command_train = {
     .name = "train",
-    .summary = "Train an image classifier on a cluster that it starts, or as one task of yours",
+    .summary = "Train a model on a cluster that it starts, or as one task of yours",
     .example = "varden train --model mlp --data fashion-mnist --ps 2 --workers 2 --mode sync "
                "--seed 1 --steps 1200",
     .run = run,

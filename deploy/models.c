@@ -108,7 +108,7 @@ static const architecture architectures[] = {
     [VD_CONVNET] = {convnet, 400, 32, 0.001, 0.3, 0.9999},
 };
 
-void vd_recipe_complete(vd_recipe *recipe)
+void vd_model_complete(vd_recipe *recipe)
 {
     const architecture *model = &architectures[recipe->model];
     if (recipe->steps < 0)
@@ -135,11 +135,11 @@ static varden_output *standardize(varden_graph *g, varden_output *images, const 
     return varden_scale(g, centred, 1 / deviation);
 }
 
-static varden_trainer *add_trainer(network *net, const vd_recipe *recipe, varden_output *loss)
+static void minimize(network *net, varden_trainer *trainer, const vd_recipe *recipe,
+                     varden_output *loss)
 {
     const architecture *model = &architectures[recipe->model];
     varden_graph *g = net->graph;
-    varden_trainer *trainer = varden_train(g, recipe->mode, recipe->replicas, recipe->steps);
     if (net->has_averages)
         varden_trainer_keep_averages(trainer, model->average_decay);
     varden_output *rate =
@@ -147,14 +147,13 @@ static varden_trainer *add_trainer(network *net, const vd_recipe *recipe, varden
                                  VD_MAX(recipe->steps, 1), model->final_share, false);
     varden_trainer_minimize(trainer, varden_adam(g, rate, 0.9, 0.999, 1e-8),
                             net->penalty ? varden_add(g, loss, net->penalty) : loss, VARDEN_NONE);
-    return trainer;
 }
 
-vd_model vd_model_build(varden_graph *graph, const vd_recipe *recipe, const vd_image_set *data)
+vd_model vd_model_build(varden_graph *graph, varden_trainer *trainer, const vd_recipe *recipe,
+                        const vd_image_set *data)
 {
     const architecture *layers = &architectures[recipe->model];
     const int64_t *dims = data->train.images->shape.dims;
-    varden_place_variables(graph, "ps", VARDEN_BY_SIZE);
     vd_model model = {0};
     model.images = varden_placeholder(graph, "images", VARDEN_UINT8,
                                       VARDEN_INTS(-1, dims[1], dims[2], dims[3]));
@@ -165,10 +164,12 @@ vd_model vd_model_build(varden_graph *graph, const vd_recipe *recipe, const vd_i
     network net = {.graph = graph, .has_averages = layers->average_decay > 0};
     varden_output *logits = layers->logits(&net, images, data->classes);
     model.loss = varden_mean(graph, varden_cross_entropy(graph, logits, labels), VARDEN_NONE);
-    model.trainer = add_trainer(&net, recipe, model.loss);
+    minimize(&net, trainer, recipe, model.loss);
 
     net.is_scoring = true;
-    varden_output *guesses = varden_argmax(graph, layers->logits(&net, images, data->classes), 1);
+    logits = layers->logits(&net, images, data->classes);
+    model.test_loss = varden_sum(graph, varden_cross_entropy(graph, logits, labels), VARDEN_NONE);
+    varden_output *guesses = varden_argmax(graph, logits, 1);
     model.correct = varden_sum(
         graph, varden_cast(graph, varden_equal(graph, guesses, labels), VARDEN_INT64), VARDEN_NONE);
     free(net.variables.items);

@@ -5,12 +5,15 @@
 #include <jansson.h>
 
 #include "api/varden.h"
+#include "deploy/scores.h"
 
 typedef struct {
-    json_int_t steps;           /* The cluster's count at the end. */
-    json_int_t batches;         /* Gradients computed. */
-    json_int_t correct, scored; /* Test examples. */
-    double seconds;             /* Of training alone. */
+    json_int_t steps;        /* The cluster's count at the end. */
+    json_int_t batches;      /* Gradients computed. */
+    json_int_t late_batches; /* Those of the last tenth of the steps, */
+    double late_loss;        /* and the sum of their losses. */
+    vd_scores scores;
+    double seconds; /* Of training alone. */
     char initial_digest[VARDEN_DIGEST_SIZE], final_digest[VARDEN_DIGEST_SIZE];
     int workers; /* How many it speaks for. */
     bool disagree;

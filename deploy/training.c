@@ -3,23 +3,23 @@
 #include <math.h>
 
 #include "api/internal.h"
-#include "deploy/batches.h"
+#include "deploy/model_folder.h"
 #include "deploy/progress.h"
 #include "deploy/supervised.h"
 
 #define REPORT_PERIOD (100 * VD_MILLISECOND)
-enum { SCORING_BATCH = 100 };
 
 typedef struct {
     const vd_task *task;
     const vd_recipe *recipe;
-    const vd_image_set *data;
+    vd_workload *workload;
     int worker, workers;
 
     varden_status *status;
     varden_graph *graph;
     varden_session *session;
-    vd_model model;
+    varden_trainer *trainer;
+    varden_output *loss;
     size_t variable_count;
     varden_output *const *variables; /* Every global one but the record. */
 
@@ -34,7 +34,10 @@ typedef struct {
 static vd_code build(training *run, vd_error *err)
 {
     varden_graph *g = run->graph;
-    run->model = vd_model_build(g, run->recipe, run->data);
+    const vd_recipe *recipe = run->recipe;
+    varden_place_variables(g, "ps", VARDEN_BY_SIZE);
+    run->trainer = varden_train(g, (varden_mode)recipe->mode, recipe->replicas, recipe->steps);
+    run->loss = run->workload->kind->build(run->workload, g, run->trainer);
     run->variable_count = varden_collection(g, VARDEN_GLOBAL_VARIABLES, NULL, &run->variables);
     run->record =
         varden_variable(g, "initial_digest", VARDEN_UINT8, VARDEN_INTS(VARDEN_DIGEST_SIZE),
@@ -50,8 +53,7 @@ static vd_code join(training *run, vd_error *err)
 {
     run->session = varden_session_new_on(run->graph, run->task->server, NULL, run->status);
     if (run->session)
-        varden_trainer_join(run->model.trainer, run->session, run->worker, run->workers,
-                            run->status);
+        varden_trainer_join(run->trainer, run->session, run->worker, run->workers, run->status);
     return vd_status_error(run->status, err);
 }
 
@@ -115,32 +117,18 @@ static void report(training *run, int64_t done, double loss)
         vd_progress_show(&run->progress, done, loss);
 }
 
-/* Fetches the loss of a training step, or the number of correct guesses. */
-static vd_code run_batch(training *run, const vd_examples *batch, bool trains,
-                         varden_tensor **result, vd_error *err)
+static vd_code train_batch(training *run, int64_t step, int replica, vd_outcome *outcome,
+                           vd_error *err)
 {
-    varden_output *feeds[] = {run->model.images, run->model.labels};
-    varden_tensor *values[] = {vd_public_tensor(batch->images), vd_public_tensor(batch->labels)};
-    if (trains)
-        varden_trainer_run(run->model.trainer, VD_COUNT(feeds), feeds, values, 1, &run->model.loss,
-                           result, run->status);
-    else
-        varden_session_run(run->session, VD_COUNT(feeds), feeds, values, 1, &run->model.correct,
-                           result, VARDEN_NONE, run->status);
-    return vd_status_error(run->status, err);
-}
-
-static vd_code train_batch(training *run, int64_t step, int replica, vd_error *err)
-{
-    const vd_recipe *recipe = run->recipe;
-    vd_examples batch;
+    vd_feeds batch = {0};
     varden_tensor *result;
-    vd_code rc = vd_batch_take(&run->data->train, &run->task->seed,
-                               (step * recipe->replicas + replica) * recipe->batch, recipe->batch,
-                               &batch, err);
-    if (rc == VD_OK)
-        rc = run_batch(run, &batch, true, &result, err);
-    vd_examples_end(&batch);
+    vd_code rc = run->workload->kind->batch(run->workload, step, replica, &batch, err);
+    if (rc == VD_OK) {
+        varden_trainer_run(run->trainer, batch.count, batch.outputs, batch.values, 1, &run->loss,
+                           &result, run->status);
+        rc = vd_status_error(run->status, err);
+    }
+    vd_feeds_end(&batch);
     if (rc != VD_OK)
         return vd_error_wrap(err, rc, "step %lld", (long long)step + 1);
 
@@ -149,6 +137,10 @@ static vd_code train_batch(training *run, int64_t step, int replica, vd_error *e
     if (!isfinite(loss))
         return vd_fail(err, VD_OUT_OF_RANGE, "the loss is %g at step %lld: try a lower --rate",
                        loss, (long long)step + 1);
+    if (step >= run->recipe->steps - 1 - run->recipe->steps / 10) {
+        outcome->late_loss += loss;
+        outcome->late_batches++;
+    }
     report(run, step + 1, loss);
     return VD_OK;
 }
@@ -158,9 +150,8 @@ static vd_code train(training *run, vd_outcome *outcome, vd_error *err)
     vd_time began = vd_now();
     int64_t step;
     int replica;
-    for (; varden_trainer_next(run->model.trainer, &step, &replica, run->status);
-         outcome->batches++)
-        VD_TRY(train_batch(run, step, replica, err));
+    for (; varden_trainer_next(run->trainer, &step, &replica, run->status); outcome->batches++)
+        VD_TRY(train_batch(run, step, replica, outcome, err));
     outcome->seconds = (double)(vd_now() - began) / VD_SECOND;
     return vd_status_error(run->status, err);
 }
@@ -168,22 +159,16 @@ static vd_code train(training *run, vd_outcome *outcome, vd_error *err)
 static vd_code score(training *run, vd_outcome *outcome, vd_error *err)
 {
     bool shares = run->task->flags->supervised;
-    int64_t count = run->data->test.labels->count;
-    for (int64_t first = shares ? run->worker * SCORING_BATCH : 0; first < count;
-         first += (shares ? run->workers : 1) * SCORING_BATCH) {
-        int64_t size = VD_MIN(count - first, SCORING_BATCH);
-        vd_examples batch;
-        varden_tensor *result;
-        vd_code rc = vd_batch_take(&run->data->test, NULL, first, size, &batch, err);
-        if (rc == VD_OK)
-            rc = run_batch(run, &batch, false, &result, err);
-        vd_examples_end(&batch);
-        VD_TRY(rc);
-        outcome->correct += *(const int64_t *)varden_tensor_data(result);
-        outcome->scored += size;
-        varden_tensor_free(result);
-    }
-    return VD_OK;
+    return run->workload->kind->score(run->workload, run->session, shares ? run->worker : 0,
+                                      shares ? run->workers : 1, &outcome->scores, err);
+}
+
+static vd_code write_model(training *run, const vd_outcome *outcome, vd_error *err)
+{
+    if (!run->recipe->out || run->worker != 0)
+        return VD_OK;
+    return vd_model_folder_write(run->recipe->out, run->task, run->session, outcome->final_digest,
+                                 run->workload->kind->describe(run->workload), err);
 }
 
 static vd_code play(training *run, vd_outcome *outcome, vd_error *err)
@@ -196,18 +181,19 @@ static vd_code play(training *run, vd_outcome *outcome, vd_error *err)
     VD_TRY(digest(run, outcome->final_digest, err));
     VD_TRY(fetch(run, varden_find_output(run->graph, "global_step"), &outcome->steps,
                  sizeof outcome->steps, err));
+    VD_TRY(write_model(run, outcome, err));
     return score(run, outcome, err);
 }
 
-vd_code vd_train_as_worker(const vd_task *task, const vd_recipe *recipe, const vd_image_set *data,
-                           vd_outcome *outcome, vd_error *err)
+vd_code vd_train_as_worker(const vd_task *task, vd_workload *workload, vd_outcome *outcome,
+                           vd_error *err)
 {
     training run = {.task = task,
-                    .recipe = recipe,
-                    .data = data,
+                    .recipe = &workload->recipe,
+                    .workload = workload,
                     .status = varden_status_new(),
                     .graph = varden_graph_new(),
-                    .progress = {.steps = recipe->steps}};
+                    .progress = {.steps = workload->recipe.steps}};
     int first = vd_cluster_job(task->cluster, "worker", &run.workers);
     run.worker = (int)(task->member - task->cluster->members.items) - first;
     *outcome = (vd_outcome){.workers = 1};

@@ -2,15 +2,15 @@
 #ifndef VD_DEPLOY_TRAINING_H
 #define VD_DEPLOY_TRAINING_H
 
-#include "deploy/models.h"
 #include "deploy/outcome.h"
 #include "deploy/task.h"
+#include "deploy/workload.h"
 
 /* `task` has started, and is in the job worker of a cluster with a job ps. Under a launcher the
  * workers wait for each other before and after training, and share out the test examples. On its
- * own a worker waits for no other, so it may join late, or again, and it scores them all. */
-VD_NODISCARD vd_code vd_train_as_worker(const vd_task *task, const vd_recipe *recipe,
-                                        const vd_image_set *data, vd_outcome *outcome,
-                                        vd_error *err);
+ * own a worker waits for no other, so it may join late, or again, and it scores them all. The first
+ * worker writes the model folder. */
+VD_NODISCARD vd_code vd_train_as_worker(const vd_task *task, vd_workload *workload,
+                                        vd_outcome *outcome, vd_error *err);
 
 #endif

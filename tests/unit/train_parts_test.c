@@ -50,7 +50,7 @@ static vd_outcome total_of(const char *const digests[3][2])
 {
     vd_outcome total = {0};
     for (int i = 0; i < 3; i++) {
-        vd_outcome sent = {.steps = 9, .correct = i, .scored = 5, .seconds = i % 2}, received;
+        vd_outcome sent = {.steps = 9, .scores = {5, i}, .seconds = i % 2}, received;
         snprintf(sent.initial_digest, sizeof sent.initial_digest, "%s", digests[i][0]);
         snprintf(sent.final_digest, sizeof sent.final_digest, "%s", digests[i][1]);
         json_t *packed = vd_outcome_pack(&sent);
@@ -67,8 +67,8 @@ static void one_odd_digest_is_a_disagreement(void **state)
     vd_outcome total = total_of((const char *const[3][2]){{"a", "b"}, {"a", "b"}, {"a", "b"}});
     assert_false(total.disagree);
     assert_int_equal(total.steps, 9);
-    assert_int_equal(total.correct, 3);
-    assert_int_equal(total.scored, 15);
+    assert_int_equal(total.scores.correct, 3);
+    assert_int_equal(total.scores.scored, 15);
     assert_near(total.seconds, 1, 0);
     assert_true(total_of((const char *const[3][2]){{"a", "b"}, {"x", "b"}, {"a", "b"}}).disagree);
     assert_true(total_of((const char *const[3][2]){{"a", "x"}, {"a", "b"}, {"a", "b"}}).disagree);

@@ -1,0 +1,153 @@
+#include "deploy/model_folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "api/internal.h"
+#include "common/formats/files.h"
+
+#define DESCRIPTION "model.json"
+#define FORMAT "varden model"
+#define CHECKPOINT_STEM "model-"
+enum { VERSION = 1 };
+
+static vd_code load(const char *path, json_t **description, vd_error *err)
+{
+    if (access(path, R_OK))
+        return vd_file_error(err, "read", path);
+    json_error_t problem;
+    json_t *found = json_load_file(path, JSON_REJECT_DUPLICATES, &problem);
+    if (!found)
+        return vd_fail(err, VD_DATA_LOSS, "%s:%d: %s", path, problem.line, problem.text);
+    const char *format, *checkpoint;
+    int version;
+    vd_code rc = VD_OK;
+    if (json_unpack(found, "{s:s,s:i}", "format", &format, "version", &version) ||
+        strcmp(format, FORMAT) != 0)
+        rc = vd_fail(err, VD_INVALID_ARGUMENT, "%s was not written by varden train", path);
+    else if (version != VERSION)
+        rc = vd_fail(err, VD_UNIMPLEMENTED, "%s has version %d, and this varden reads version %d",
+                     path, version, VERSION);
+    else if (json_unpack(found, "{s:s}", "checkpoint", &checkpoint) || strchr(checkpoint, '/') ||
+             strncmp(checkpoint, CHECKPOINT_STEM, strlen(CHECKPOINT_STEM)) != 0)
+        rc = vd_file_damaged(err, path, "it names no checkpoint of its folder");
+    if (rc == VD_OK)
+        *description = found;
+    else
+        json_decref(found);
+    return rc;
+}
+
+static const char *checkpoint_name(const json_t *description)
+{
+    return json_string_value(json_object_get(description, "checkpoint"));
+}
+
+vd_code vd_model_folder_read(const char *folder, json_t **description, char **checkpoint,
+                             vd_error *err)
+{
+    char *path = vd_format("%s/" DESCRIPTION, folder);
+    vd_code rc = load(path, description, err);
+    free(path);
+    if (rc == VD_OK)
+        *checkpoint = vd_format("%s/%s", folder, checkpoint_name(*description));
+    return rc;
+}
+
+static vd_code check(vd_arena *arena, const char *folder, vd_error *err)
+{
+    const char *nearest = folder, *path = vd_arena_format(arena, "%s/" DESCRIPTION, folder);
+    struct stat about;
+    while (stat(nearest, &about)) {
+        const char *above = vd_folder_of(arena, nearest);
+        if (errno != ENOENT || !*folder || !strcmp(above, nearest))
+            return vd_file_error(err, "write to", folder);
+        nearest = above;
+    }
+    if (!S_ISDIR(about.st_mode))
+        return vd_fail(err, VD_INVALID_ARGUMENT, "%s is not a folder", nearest);
+    if (access(nearest, W_OK | X_OK))
+        return vd_file_error(err, "write to", nearest);
+    json_t *earlier = NULL;
+    vd_code rc = access(path, F_OK) ? VD_OK : load(path, &earlier, err);
+    json_decref(earlier);
+    return vd_error_wrap(err, rc, "it would replace a file that is not a model of this varden's");
+}
+
+vd_code vd_model_folder_check(const char *folder, vd_error *err)
+{
+    vd_arena *arena = vd_arena_new();
+    vd_code rc = check(arena, folder, err);
+    vd_unref(arena);
+    return vd_error_wrap(err, rc, "--out");
+}
+
+static vd_code publish(vd_arena *arena, const char *path, const json_t *description, vd_error *err)
+{
+    vd_draft draft;
+    VD_TRY(vd_draft_open(arena, path, &draft, err));
+    char *text = json_dumps(description, JSON_INDENT(1));
+    if (!text)
+        vd_out_of_memory();
+    vd_draft_write(&draft, text, strlen(text));
+    vd_draft_write(&draft, "\n", 1);
+    free(text);
+    VD_TRY(vd_draft_close(&draft, err));
+    if (rename(draft.path, path)) {
+        vd_code rc = vd_file_error(err, "write", path);
+        unlink(draft.path);
+        return rc;
+    }
+    return vd_sync_folder(vd_folder_of(arena, path), err);
+}
+
+static void remove_checkpoint(const char *folder, const char *name)
+{
+    DIR *files = opendir(folder);
+    if (!files)
+        return;
+    size_t length = strlen(name);
+    for (const struct dirent *file; (file = readdir(files));) {
+        if (!strncmp(file->d_name, name, length) && (!strcmp(file->d_name + length, ".index") ||
+                                                     !strncmp(file->d_name + length, ".data-", 6)))
+            unlinkat(dirfd(files), file->d_name, 0);
+    }
+    closedir(files);
+}
+
+static vd_code save(vd_arena *arena, const char *folder, const char *name, varden_session *session,
+                    vd_error *err)
+{
+    VD_TRY(vd_make_folder(folder, err));
+    char *whole = realpath(folder, NULL); /* The ps tasks may have another working folder. */
+    if (!whole)
+        return vd_file_error(err, "write to", folder);
+    varden_status status = {0};
+    varden_save(session, vd_arena_format(arena, "%s/%s", whole, name), VARDEN_NONE, &status);
+    free(whole);
+    return vd_status_error(&status, err);
+}
+
+vd_code vd_model_folder_write(const char *folder, const vd_task *task, varden_session *session,
+                              const char *digest, json_t *description, vd_error *err)
+{
+    vd_arena *arena = vd_arena_new();
+    const char *path = vd_arena_format(arena, "%s/" DESCRIPTION, folder);
+    const char *name = vd_arena_format(arena, CHECKPOINT_STEM "%.12s", digest);
+    json_t *earlier = NULL;
+    json_t *whole = json_pack("{s:s,s:i,s:s,s:I}", "format", FORMAT, "version", VERSION,
+                              "checkpoint", name, "seed", (json_int_t)task->seed);
+    json_object_update_new(whole, description);
+    bool replaces = load(path, &earlier, &(vd_error){0}) == VD_OK;
+    vd_code rc = save(arena, folder, name, session, err);
+    if (rc == VD_OK)
+        rc = publish(arena, path, whole, err);
+    if (rc == VD_OK && replaces && strcmp(checkpoint_name(earlier), name) != 0)
+        remove_checkpoint(folder, checkpoint_name(earlier));
+    json_decref(earlier);
+    json_decref(whole);
+    vd_unref(arena);
+    return vd_error_wrap(err, rc, "writing the model to %s", folder);
+}

@@ -1,0 +1,25 @@
+#include "deploy/workload.h"
+
+#include "deploy/image_workload.h"
+#include "deploy/model_folder.h"
+
+void vd_feeds_end(vd_feeds *feeds)
+{
+    while (feeds->count)
+        varden_tensor_free(feeds->values[--feeds->count]);
+}
+
+vd_code vd_workload_open(const vd_recipe *recipe, uint64_t seed, vd_workload **out, vd_error *err)
+{
+    if (recipe->out)
+        VD_TRY(vd_model_folder_check(recipe->out, err));
+    VD_TRY(vd_image_workload_open(recipe, out, err));
+    (*out)->seed = seed;
+    return VD_OK;
+}
+
+void vd_workload_free(vd_workload *workload)
+{
+    if (workload)
+        workload->kind->end(workload);
+}

@@ -564,6 +564,8 @@ varden_code varden_trainer_run(varden_trainer *trainer, size_t feed_count,
                                size_t fetch_count, varden_output *const *fetches,
                                varden_tensor **results, varden_status *status);
 
+#include "varden/parameters.h"
+
 #ifdef __cplusplus
 }
 #endif

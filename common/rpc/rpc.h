@@ -18,6 +18,12 @@ typedef struct vd_stream vd_stream;
 
 vd_rpc *vd_rpc_new(void);
 
+/* One with no I/O thread, which saves a waiting caller the hand-over. Its callbacks run inside
+ * vd_rpc_drive, which one thread at a time calls, and inside vd_rpc_stop. vd_rpc_drive returns
+ * after one event or at the deadline. */
+vd_rpc *vd_rpc_new_undriven(void);
+void vd_rpc_drive(vd_rpc *rpc, vd_time deadline);
+
 /* Stops listening, cancels every call and stream, and returns once their callbacks have run.
  * After it nothing calls back, new calls fail with UNAVAILABLE, and replies and writes are dropped.
  * Not from the I/O thread. It may be repeated. */
@@ -88,6 +94,8 @@ typedef struct {
     void (*on_message)(void *context, vd_reader message); /* The bytes last until it returns. */
     void (*on_writable)(void *context); /* All that was written has left. May be NULL. */
     void (*on_close)(void *context, const vd_error *status); /* Exactly once, and last. */
+    /* The client will send no more. If this is NULL, the server closes the stream in good order. */
+    void (*on_read_end)(void *context);
 } vd_stream_events;
 
 /* A stream that does nothing until it is started. It fails at once if the peer is not there. */
@@ -99,6 +107,11 @@ VD_NODISCARD bool vd_stream_start(vd_stream *stream, const vd_stream_events *eve
 
 /* Queues a message. Messages leave in order; those for a closed stream are dropped. */
 void vd_stream_write(vd_stream *stream, vd_rope *message);
+
+/* Back-pressure: nothing is read after the message at hand while there have been more holds than
+ * resumptions, unless the call is over. */
+void vd_stream_hold(vd_stream *stream);
+void vd_stream_resume(vd_stream *stream);
 
 /* With NULL, ends the stream in good order once the queue has left: both sides get VD_OK. With an
  * error, drops the queue and ends it now. The peer gets a server's error, and for a client's sees

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "common/cpu.h"
+#include "common/thread.h"
 
 bool vd_rpc_enter(vd_rpc *rpc)
 {
@@ -38,24 +39,40 @@ void vd_rpc_submit(vd_rpc *rpc, grpc_call *call, const grpc_op *ops, size_t coun
     (void)refusal;
 }
 
-static void *drain(void *argument)
+/* False once the queue has been shut down. */
+static bool run_next(vd_rpc *rpc, vd_time deadline)
 {
-    vd_rpc *rpc = argument;
+    grpc_event next = grpc_completion_queue_next(rpc->queue, vd_time_to_grpc(deadline), NULL);
+    if (next.type != GRPC_OP_COMPLETE)
+        return next.type != GRPC_QUEUE_SHUTDOWN;
+    /* The gate's counter orders this after the thread that started the batch. gRPC does too, but
+     * in a way that ThreadSanitizer cannot see. */
+    atomic_load(&rpc->inside);
+    vd_event event = *(vd_event *)next.tag;
+    if (event.run)
+        event.run(event.owner, next.success);
+    vd_unref(event.owner);
+    vd_rpc_leave(rpc);
+    return true;
+}
+
+void vd_rpc_drive(vd_rpc *rpc, vd_time deadline)
+{
+    run_next(rpc, deadline);
+}
+
+static void *drain(void *rpc)
+{
     vd_flush_denormals(); /* Callbacks may run cheap kernels. */
-    for (;;) {
-        grpc_event next =
-            grpc_completion_queue_next(rpc->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
-        if (next.type == GRPC_QUEUE_SHUTDOWN)
-            return NULL;
-        /* The gate's counter orders this after the thread that started the batch. gRPC does too,
-         * but in a way that ThreadSanitizer cannot see. */
-        atomic_load(&rpc->inside);
-        vd_event event = *(vd_event *)next.tag;
-        if (event.run)
-            event.run(event.owner, next.success);
-        vd_unref(event.owner);
-        vd_rpc_leave(rpc);
-    }
+    while (run_next(rpc, VD_NEVER))
+        continue;
+    return NULL;
+}
+
+static void start_thread(vd_rpc *rpc)
+{
+    vd_thread_start(&rpc->thread, "varden-io", drain, rpc);
+    rpc->has_thread = true;
 }
 
 static void destroy(vd_object *object)
@@ -71,7 +88,7 @@ static void destroy(vd_object *object)
 
 static const vd_class rpc_class = {"rpc", destroy};
 
-vd_rpc *vd_rpc_new(void)
+vd_rpc *vd_rpc_new_undriven(void)
 {
     vd_rpc *rpc = VD_NEW(vd_rpc);
     vd_object_init(&rpc->base, &rpc_class);
@@ -80,21 +97,27 @@ vd_rpc *vd_rpc_new(void)
     pthread_cond_init(&rpc->emptied, NULL);
     rpc->dialled.previous = rpc->dialled.next = &rpc->dialled;
 
-    /* Signals are for the program's own threads, not for ours or gRPC's. */
+    /* Signals are for the program's own threads, not for gRPC's. */
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     grpc_init();
     rpc->queue = grpc_completion_queue_create_for_next(NULL);
-    if (pthread_create(&rpc->thread, NULL, drain, rpc) != 0)
-        vd_out_of_memory();
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_setname_np(rpc->thread, "varden-io");
+    return rpc;
+}
+
+vd_rpc *vd_rpc_new(void)
+{
+    vd_rpc *rpc = vd_rpc_new_undriven();
+    start_thread(rpc);
     return rpc;
 }
 
 static void stop(vd_rpc *rpc)
 {
+    if (!rpc->has_thread)
+        start_thread(rpc);
     atomic_fetch_add(&rpc->inside, 1);
     atomic_store(&rpc->stopping, true);
     if (rpc->listener)

@@ -29,6 +29,7 @@ struct vd_rpc {
     vd_object base;
     grpc_completion_queue *queue;
     pthread_t thread;
+    bool has_thread;
     atomic_bool stopping;
     atomic_long inside;
     pthread_mutex_t mutex; /* For `emptied` and `dialled`. */

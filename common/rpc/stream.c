@@ -22,6 +22,8 @@ struct vd_stream {
 
     pthread_mutex_t mutex;
     vd_rope_queue queue;
+    int holds;
+    bool read_is_due; /* But held back. */
     bool writing;
     bool closing; /* Nothing more is queued. */
     bool shut;    /* Nothing more is sent. */
@@ -142,6 +144,31 @@ static void start_read(vd_stream *stream)
     vd_rpc_submit(stream->rpc, stream->call, &op, 1, &stream->read);
 }
 
+/* Starts the read that is due, unless it is still held back. */
+static void change_holds(vd_stream *stream, int change, bool is_due)
+{
+    pthread_mutex_lock(&stream->mutex);
+    stream->holds += change;
+    is_due |= stream->read_is_due;
+    bool starts = is_due && stream->holds <= 0 && vd_rpc_enter(stream->rpc);
+    stream->read_is_due = is_due && !starts;
+    pthread_mutex_unlock(&stream->mutex);
+    if (starts) {
+        start_read(stream);
+        vd_rpc_leave(stream->rpc);
+    }
+}
+
+void vd_stream_hold(vd_stream *stream)
+{
+    change_holds(stream, 1, false);
+}
+
+void vd_stream_resume(vd_stream *stream)
+{
+    change_holds(stream, -1, false);
+}
+
 static void was_read(void *owner, bool ok)
 {
     vd_stream *stream = owner;
@@ -149,13 +176,19 @@ static void was_read(void *owner, bool ok)
     if (more)
         stream->events->on_message(stream->context, vd_received_open(&stream->message));
     vd_received_release(&stream->message);
-    if (more) {
+    if (more && stream->call_over)
         start_read(stream);
+    else if (more)
+        change_holds(stream, 0, true);
+    if (more)
         return;
-    }
     stream->reads_over = true;
-    if (!stream->channel && !stream->call_over)
-        vd_stream_close(stream, NULL);
+    if (!stream->channel && !stream->call_over) {
+        if (stream->events->on_read_end)
+            stream->events->on_read_end(stream->context);
+        else
+            vd_stream_close(stream, NULL);
+    }
     report_if_over(stream);
 }
 
@@ -164,6 +197,12 @@ static void ended(void *owner, bool ok)
     (void)ok;
     vd_stream *stream = owner;
     stream->call_over = true;
+    pthread_mutex_lock(&stream->mutex);
+    bool was_held = stream->read_is_due;
+    stream->read_is_due = false;
+    pthread_mutex_unlock(&stream->mutex);
+    if (was_held)
+        start_read(stream);
     report_if_over(stream);
 }
 

@@ -135,9 +135,18 @@ varden_output *vd_variable_companion(varden_graph *g, const vd_variable *variabl
 /* A new bool scalar. */
 varden_output *vd_is_initialized(varden_graph *g, const vd_variable *variable);
 
-/* The initial value of the variable `name`. */
+/* Each element is offset + scale * a standard draw: two roundings, and no sum if offset is 0. */
+typedef struct {
+    const char *distribution; /* "uniform", "normal" or "truncated_normal". NULL for a constant. */
+    double offset, scale;
+} vd_recipe;
+
+/* What an initializer comes to for a variable whose whole shape is `shape`. */
+vd_recipe vd_recipe_for(const varden_initializer *initializer, const vd_shape *shape);
+
+/* The initial value of a plain variable. That of a part is its rows of the whole's. */
 varden_output *vd_initial_value(varden_graph *g, const varden_initializer *initializer,
-                                const char *name, vd_dtype dtype, const vd_shape *shape);
+                                const vd_variable *variable);
 
 /* Replaces a NULL list by a collection. */
 void vd_list_or(const varden_graph *g, const char *collection, size_t *count,

@@ -71,24 +71,33 @@ static double fan_of(const vd_shape *shape, scaling by)
     return fmax(1, window * (by == BY_FAN_SUM ? in + out : in));
 }
 
-varden_output *vd_initial_value(varden_graph *g, const varden_initializer *initializer,
-                                const char *name, vd_dtype dtype, const vd_shape *shape)
+vd_recipe vd_recipe_for(const varden_initializer *initializer, const vd_shape *shape)
 {
+    double unit = 1 / sqrt(fan_of(shape, initializer->scaling));
+    return (vd_recipe){initializer->distribution, initializer->offset * unit,
+                       initializer->scale * unit};
+}
+
+varden_output *vd_initial_value(varden_graph *g, const varden_initializer *initializer,
+                                const vd_variable *variable)
+{
+    const vd_variable *whole = variable->whole ? variable->whole : variable;
+    const vd_shape *shape = &variable->shape;
+    varden_dtype dtype = (varden_dtype)variable->dtype;
+    vd_recipe recipe = vd_recipe_for(initializer, &whole->shape);
     varden_output *dims = vd_index_vector(g, VD_I64, (size_t)shape->rank, shape->dims);
-    if (!initializer->distribution) {
-        varden_output *element = initializer->offset == 0
-                                     ? varden_constant(g, (varden_dtype)dtype, VARDEN_NONE, NULL)
-                                     : varden_scalar(g, (varden_dtype)dtype, initializer->offset);
+    if (!recipe.distribution) {
+        varden_output *element = recipe.offset == 0 ? varden_constant(g, dtype, VARDEN_NONE, NULL)
+                                                    : varden_scalar(g, dtype, recipe.offset);
         return VD_CALL(g, "Fill", dims, element);
     }
     varden_op_builder *b = VD_BEGIN(g, "VardenRandomInit", dims);
-    varden_attr_type(b, "dtype", (varden_dtype)dtype);
-    varden_attr_string(b, "distribution", initializer->distribution);
-    varden_attr_string(b, "key", name);
-    varden_attr_int(b, "offset", 0);
-    double unit = 1 / sqrt(fan_of(shape, initializer->scaling));
-    varden_output *value = varden_scale(g, vd_finish(b), initializer->scale * unit);
-    if (initializer->offset != 0)
-        value = varden_add(g, value, vd_scalar_like(g, value, initializer->offset * unit));
+    varden_attr_type(b, "dtype", dtype);
+    varden_attr_string(b, "distribution", recipe.distribution);
+    varden_attr_string(b, "key", whole->name);
+    varden_attr_int(b, "offset", variable->first_row * vd_shape_product(shape, 1, shape->rank));
+    varden_output *value = varden_scale(g, vd_finish(b), recipe.scale);
+    if (recipe.offset != 0)
+        value = varden_add(g, value, vd_scalar_like(g, value, recipe.offset));
     return value;
 }

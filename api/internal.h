@@ -29,8 +29,15 @@ static inline varden_tensor *vd_public_tensor(vd_tensor *tensor)
 typedef struct vd_region vd_region; /* A branch of a cond, or the inside of a loop. */
 typedef struct vd_scope vd_scope;
 
-/* All but `handle` and `value` are NULL for a variable node from varden_build. */
-typedef struct {
+typedef struct vd_variable vd_variable;
+typedef struct vd_table_hooks vd_table_hooks; /* See api/parts.h. */
+
+/* A plain variable, which has a node of its own, or a whole: a split variable or a table, which is
+ * a list of parts (common/layout.h). Each part is a plain variable, and is in no collection. Users
+ * see only wholes, which have no `handle` and no `is_initialized`.
+ *
+ * `is_initialized`, `initial` and `initializer` are NULL for a variable node from varden_build. */
+struct vd_variable {
     const char *name;
     vd_dtype dtype;
     vd_shape shape;
@@ -39,7 +46,25 @@ typedef struct {
     varden_output *value;  /* What the user holds. Fetching it reads the variable. */
     varden_output *is_initialized, *initial;
     varden_op *initializer; /* Reads other variables as they are, unless the step sets them too. */
-} vd_variable;
+
+    int part_count; /* 0 unless this is a whole. */
+    vd_variable **parts;
+    vd_variable *whole; /* NULL unless this is a part, as the next two are 0. */
+    int index;
+    int64_t first_row;
+    const vd_table_hooks *table; /* NULL unless this is a table or a part of one. */
+};
+
+/* The plain variables that hold a variable's value: its parts, or else itself alone. */
+static inline int vd_leaf_count(const vd_variable *variable)
+{
+    return variable->part_count ? variable->part_count : 1;
+}
+
+static inline vd_variable *vd_leaf(const vd_variable *variable, int index)
+{
+    return variable->part_count ? variable->parts[index] : (vd_variable *)variable;
+}
 
 struct varden_output {
     varden_op *op;

@@ -1,5 +1,5 @@
 /* Making, reading and assigning variables. */
-#include "api/builder.h"
+#include "api/parts.h"
 #include "common/device_name.h"
 #include "common/graph/marks.h"
 #include "common/wire/tensor_proto.h"
@@ -90,17 +90,30 @@ void varden_place_variables(varden_graph *graph, const char *job, varden_spread 
     graph->spread = spread;
 }
 
-static void spread(varden_graph *g, varden_op_builder *b)
+/* Whether varden_place_variables decides the job of a global variable made now. */
+static bool is_sent_to_job(varden_graph *g, vd_device_name *asked)
 {
     vd_error err;
+    return g->variable_job && !g->scope->colocation &&
+           vd_build_check(g, vd_device_parse(g->scope->device, asked, &err), &err) &&
+           !asked->job[0];
+}
+
+static void spread(varden_graph *g, varden_op_builder *b, const char *policy)
+{
     vd_device_name asked;
-    if (!g->variable_job || g->scope->colocation ||
-        !vd_build_check(g, vd_device_parse(g->scope->device, &asked, &err), &err) || asked.job[0])
+    if (!is_sent_to_job(g, &asked))
         return;
     varden_build_device(b, vd_arena_format(g->nodes->arena, "/job:%s", g->variable_job));
     if (asked.task < 0)
-        varden_attr_string(b, VD_MARK_SPREAD,
-                           g->spread == VARDEN_BY_SIZE ? "by_size" : "round_robin");
+        varden_attr_string(b, VD_MARK_SPREAD, policy);
+}
+
+void vd_mark_part(varden_graph *g, varden_op_builder *b, const char *whole, int index)
+{
+    varden_attr_string(b, VD_MARK_PART_OF, whole);
+    varden_attr_int(b, VD_MARK_PART_INDEX, index);
+    spread(g, b, "by_name");
 }
 
 static vd_variable *declare(varden_graph *g, const char *name, vd_dtype dtype,
@@ -121,7 +134,7 @@ static vd_variable *declare(varden_graph *g, const char *name, vd_dtype dtype,
     varden_attr_shape(b, "shape", shape->rank, shape->dims);
     varden_attr_string(b, "shared_name", full);
     if (!(flags & VARDEN_LOCAL))
-        spread(g, b);
+        spread(g, b, g->spread == VARDEN_BY_SIZE ? "by_size" : "round_robin");
     varden_output *handle = vd_finish(b);
     if (handle && is_ref)
         share_a_read(g, handle->variable);
@@ -157,8 +170,7 @@ static varden_output *create(varden_graph *g, const char *name, vd_dtype dtype,
         vd_scope_beside(g, variable);
         variable->is_initialized = vd_is_initialized(g, variable);
         vd_scope_name(g, "Initializer");
-        variable->initial =
-            initial ? initial : vd_initial_value(g, recipe, variable->name, dtype, shape);
+        variable->initial = initial ? initial : vd_initial_value(g, recipe, variable);
         variable->initializer = change(g, variable, "Assign", variable->initial, true);
     }
     g->scope = outer;

@@ -1,5 +1,6 @@
 /* A variable's task depends only on the marked variables before it in the session's graph. So it
  * stays put as the graph grows, and workers that build the same graph agree on it. */
+#include "common/layout.h"
 #include "common/wire/tensor_proto.h"
 #include "master/stages.h"
 
@@ -30,16 +31,24 @@ static int lightest(const task_load *loads, int count)
     return best;
 }
 
+static int named_task(vd_arena *arena, const vd_node *variable, int count)
+{
+    const char *whole = vd_node_text(arena, variable, VD_MARK_PART_OF, variable->name);
+    int64_t index = vd_node_int(variable, VD_MARK_PART_INDEX, 0);
+    return vd_part_task(whole, index > 0 ? (int)(index % count) : 0, count);
+}
+
 /* A request that names no job of the cluster is left for placement to judge. */
 static vd_code spread_variable(const vd_node *variable, const vd_cluster *cluster, task_load *loads,
                                vd_graph *pruned, vd_error *err)
 {
     const char *policy = vd_node_text(pruned->arena, variable, VD_MARK_SPREAD, "");
-    bool by_size = strcmp(policy, "by_size") == 0;
+    bool by_size = strcmp(policy, "by_size") == 0, by_name = strcmp(policy, "by_name") == 0;
     vd_node *copy = vd_graph_find(pruned, variable->name);
-    if (!by_size && strcmp(policy, "round_robin") != 0)
+    if (!by_size && !by_name && strcmp(policy, "round_robin") != 0)
         return copy ? vd_fail(err, VD_INVALID_ARGUMENT,
-                              "Variable '%s' asks to be spread '%s': use round_robin or by_size",
+                              "Variable '%s' asks to be spread '%s': use round_robin, by_size or "
+                              "by_name",
                               variable->name, policy)
                     : VD_OK;
     vd_device_name name;
@@ -50,7 +59,9 @@ static vd_code spread_variable(const vd_node *variable, const vd_cluster *cluste
     int member = vd_cluster_find(cluster, &name);
     if (first < 0 || member < 0)
         return VD_OK;
-    if (name.task < 0)
+    if (name.task < 0 && by_name)
+        member = first + named_task(pruned->arena, variable, count);
+    else if (name.task < 0)
         member = first + (by_size ? lightest(loads + first, count) : loads[first].turn++ % count);
     loads[member].bytes += size_of(variable);
     if (copy) {

@@ -1,5 +1,8 @@
 #include "ps/var.h"
 
+#include <inttypes.h>
+#include <string.h>
+
 #include "common/memory.h"
 
 static void destroy(vd_object *object)
@@ -7,6 +10,7 @@ static void destroy(vd_object *object)
     vd_var *var = (vd_var *)object;
     vd_unref(var->value);
     vd_unref(var->round);
+    free(var->part.whole);
     pthread_mutex_destroy(&var->mutex);
     vd_resource_finish(&var->resource);
     free(var);
@@ -30,6 +34,39 @@ vd_var *vd_as_var(void *object)
 {
     vd_var *var = vd_cast(object, &vd_resource_var_class);
     return var ? var : vd_cast(object, &vd_ref_var_class);
+}
+
+static vd_code describe(vd_var *var, const char *whole, const vd_shape *shape, int64_t first_row,
+                        vd_error *err)
+{
+    vd_var_part *part = &var->part;
+    if (part->whole && strcmp(part->whole, whole) == 0 && vd_shape_equal(&part->shape, shape) &&
+        part->first_row == first_row)
+        return VD_OK;
+    if (part->whole && var->value)
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "Variable %s is declared with shape %s, but %s holds part of a %s with "
+                       "shape %s. Use another name, or reset the cluster.",
+                       whole, VD_SHAPE_TEXT(shape), var->resource.name, part->whole,
+                       VD_SHAPE_TEXT(&part->shape));
+    free(part->whole);
+    *part = (vd_var_part){vd_strdup(whole), *shape, first_row};
+    return VD_OK;
+}
+
+vd_code vd_var_set_part(vd_var *var, const char *whole, const vd_shape *shape, int64_t first_row,
+                        vd_error *err)
+{
+    int64_t count;
+    VD_TRY(vd_shape_count(shape, &count, err));
+    if (shape->rank == 0 || first_row < 0 || first_row >= shape->dims[0])
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "%s cannot start at row %" PRId64 " of %s, which has shape %s",
+                       var->resource.name, first_row, whole, VD_SHAPE_TEXT(shape));
+    pthread_mutex_lock(&var->mutex);
+    vd_code rc = describe(var, whole, shape, first_row, err);
+    pthread_mutex_unlock(&var->mutex);
+    return rc;
 }
 
 bool vd_var_is_initialized(vd_var *var)

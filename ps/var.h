@@ -10,11 +10,19 @@
 #include "common/tensor.h"
 #include "ps/store.h"
 
+/* Which rows of a larger variable a variable holds: see common/layout.h. */
+typedef struct {
+    char *whole;    /* The larger one's name. NULL if this is no part. */
+    vd_shape shape; /* Of the whole. */
+    int64_t first_row;
+} vd_var_part;
+
 typedef struct {
     vd_resource resource;
     pthread_mutex_t mutex;  /* Guards the rest. Several are locked in order of address. */
     vd_tensor *value;       /* NULL until initialized. */
     vd_shape declared;      /* What its first value should look like, as far as that is known. */
+    vd_var_part part;       /* Copy it, name and all, before unlocking. */
     struct vd_round *round; /* A reference, once it is trained in steps: see round.h. */
 } vd_var;
 
@@ -25,6 +33,11 @@ vd_var *vd_var_new(const vd_class *class, const char *container, const char *nam
 
 /* `object` if it is a variable of either class, else NULL. */
 vd_var *vd_as_var(void *object);
+
+/* Records that `var` holds the rows from `first_row` on of the variable `whole`, whose name it
+ * copies. Refuses rows that `shape` lacks, and to describe anew a part that has a value. */
+VD_NODISCARD vd_code vd_var_set_part(vd_var *var, const char *whole, const vd_shape *shape,
+                                     int64_t first_row, vd_error *err);
 
 bool vd_var_is_initialized(vd_var *var);
 

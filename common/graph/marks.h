@@ -8,8 +8,14 @@
 
 /* From a client to the master. */
 
-/* String, on a variable: "round_robin" or "by_size" picks its task in the job that it asks for. */
+/* String, on a variable or table: "round_robin", "by_size" or "by_name" picks its task in the job
+ * that it asks for. By name, a part goes where vd_part_task says. */
 #define VD_MARK_SPREAD "_varden_spread"
+/* On a part of a variable or table: the whole's name (a string), and the part's index (an int). */
+#define VD_MARK_PART_OF "_varden_part_of"
+#define VD_MARK_PART_INDEX "_varden_part_index"
+/* Shape, on a part of a variable: that of the whole. */
+#define VD_MARK_WHOLE_SHAPE "_varden_whole_shape"
 /* Bool, on an assignment: reads in the same step wait for it even if the variable has a value. */
 #define VD_MARK_INITIALIZER "_varden_initializer"
 

@@ -3,11 +3,15 @@
 
 #include "common/graph/marks.h"
 #include "common/hash.h"
+#include "common/layout.h"
 #include "ps/round.h"
 #include "worker/ops/state.h"
 
-#define VARIABLE_ATTRS "shape: shape, dtype: type, " VD_STATE_NAME_ATTRS
-enum { SHAPE, DTYPE, CONTAINER, SHARED_NAME };
+#define PART_ATTRS                                                                                 \
+    VD_MARK_PART_OF ": string = '', " VD_MARK_PART_INDEX ": int = 0, " VD_MARK_WHOLE_SHAPE         \
+                    ": shape = ?"
+#define VARIABLE_ATTRS "shape: shape, dtype: type, " VD_STATE_NAME_ATTRS ", " PART_ATTRS
+enum { SHAPE, DTYPE, CONTAINER, SHARED_NAME, PART_OF, PART_INDEX, WHOLE_SHAPE };
 
 /* TensorFlow's shared_name for a variable that is new each time its node runs. */
 static const char anonymous[] = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
@@ -19,9 +23,24 @@ static void *create_variable(const void *spec, const char *container, const char
     return vd_var_new(is_ref ? &vd_ref_var_class : &vd_resource_var_class, container, name);
 }
 
+static vd_code declare_part(const void *spec, void *resource, vd_error *err)
+{
+    const vd_attr *attr = ((const vd_kernel *)spec)->attr;
+    if (!attr[PART_OF].count)
+        return VD_OK;
+    const vd_shape *whole = attr[WHOLE_SHAPE].shape;
+    int parts = vd_part_count(attr[DTYPE].type, whole);
+    int64_t index = attr[PART_INDEX].i;
+    if (parts == 1 || index < 0 || index >= parts)
+        return vd_fail(err, VD_INVALID_ARGUMENT, "Variable %s of shape %s has no part %" PRId64,
+                       attr[PART_OF].s, VD_SHAPE_TEXT(whole), index);
+    return vd_var_set_part(resource, attr[PART_OF].s, whole,
+                           vd_part_first_row(whole->dims[0], parts, (int)index), err);
+}
+
 static vd_code declare_shape(const void *spec, void *resource, vd_error *err)
 {
-    (void)err;
+    VD_TRY(declare_part(spec, resource, err));
     const vd_kernel *kernel = spec;
     vd_var *var = resource;
     pthread_mutex_lock(&var->mutex);
@@ -33,7 +52,7 @@ static vd_code declare_shape(const void *spec, void *resource, vd_error *err)
 static vd_code prepare_variable(vd_kernel *kernel, vd_error *err)
 {
     static const vd_state_maker ref = {create_variable, declare_shape},
-                                resource = {create_variable};
+                                resource = {create_variable, declare_part};
     bool is_ref = kernel->node->output_ports[0].is_ref;
     if (!is_ref && strcmp(kernel->attr[SHARED_NAME].s, anonymous) == 0)
         return VD_OK;

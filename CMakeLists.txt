@@ -31,7 +31,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET grpc libprotobuf-c libuv jansson zlib libisal
-  libxxhash)
+  libxxhash libssl libcrypto)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_library(FARMHASH_LIBRARY farmhash REQUIRED)
 

@@ -6,6 +6,7 @@
 struct varden_session_options {
     bool soft_placement;
     int64_t timeout_ms;
+    char *tls;
     vd_task_settings settings;
 };
 
@@ -26,6 +27,8 @@ varden_session_options *varden_session_options_new(void)
 
 void varden_session_options_free(varden_session_options *options)
 {
+    if (options)
+        free(options->tls);
     free(options);
 }
 
@@ -37,6 +40,12 @@ void varden_session_options_set_soft_placement(varden_session_options *options, 
 void varden_session_options_set_timeout(varden_session_options *options, int64_t milliseconds)
 {
     options->timeout_ms = milliseconds;
+}
+
+void varden_session_options_set_tls(varden_session_options *options, const char *folder)
+{
+    free(options->tls);
+    options->tls = folder ? vd_strdup(folder) : NULL;
 }
 
 void varden_session_options_set_seed(varden_session_options *options, uint64_t seed)
@@ -65,7 +74,7 @@ static vd_code open_backend(const char *target, varden_server *server,
     if (!target)
         return vd_fail(err, VD_INVALID_ARGUMENT, "A session needs a target or a server");
     if (target[0])
-        return vd_remote_backend(target, &config, out, err);
+        return vd_remote_backend(target, options->tls, &config, out, err);
     vd_task *task;
     VD_TRY(vd_start_lone_task(&options->settings, NULL, &task, err));
     return vd_local_backend(task, true, &config, out, err);

@@ -26,8 +26,9 @@ VD_NODISCARD vd_code vd_local_backend(vd_task *task, bool owned,
                                       const Tensorflow__ConfigProto *config, vd_backend **out,
                                       vd_error *err);
 
-/* Waits for the master to start. */
-VD_NODISCARD vd_code vd_remote_backend(const char *target, Tensorflow__ConfigProto *config,
-                                       vd_backend **out, vd_error *err);
+/* Waits for the master to start. `tls` is a folder, or NULL. */
+VD_NODISCARD vd_code vd_remote_backend(const char *target, const char *tls,
+                                       Tensorflow__ConfigProto *config, vd_backend **out,
+                                       vd_error *err);
 
 #endif

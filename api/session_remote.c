@@ -176,15 +176,17 @@ static void free_backend(vd_backend *b)
     free(remote);
 }
 
-vd_code vd_remote_backend(const char *target, Tensorflow__ConfigProto *config, vd_backend **out,
-                          vd_error *err)
+vd_code vd_remote_backend(const char *target, const char *tls, Tensorflow__ConfigProto *config,
+                          vd_backend **out, vd_error *err)
 {
     const char *address;
     VD_TRY(vd_target_address(target, &address, err));
+    vd_rpc *rpc;
+    VD_TRY(vd_rpc_open(tls, &rpc, err));
     remote_backend *remote = VD_NEW(remote_backend);
     remote->base = (vd_backend){extend, run, initialize, list_devices, reset, free_backend};
     remote->arena = vd_arena_new();
-    remote->rpc = vd_rpc_new();
+    remote->rpc = rpc;
     remote->buffers = vd_buffers_new();
     remote->master = (vd_callee){vd_channel_new(remote->rpc, address), "the master",
                                  vd_arena_strdup(remote->arena, address), .may_be_starting = true};

@@ -197,6 +197,8 @@ void varden_session_options_free(varden_session_options *options);
 void varden_session_options_set_soft_placement(varden_session_options *options, bool soft);
 /* The limit for each call. Default 0: none. */
 void varden_session_options_set_timeout(varden_session_options *options, int64_t milliseconds);
+/* As a server's, for a target "grpc://...". Default none: plaintext. */
+void varden_session_options_set_tls(varden_session_options *options, const char *folder);
 /* As a server's, for the task behind the target "". */
 void varden_session_options_set_seed(varden_session_options *options, uint64_t seed);
 void varden_session_options_set_threads(varden_session_options *options, int threads);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/device_name.h"
-#include "deploy/command.h"
+#include "deploy/certs.h"
 #include "master/check.h"
 
 /* The default container is named after the job. */
@@ -57,9 +57,11 @@ static vd_code judge(const vd_check_report *report, vd_error *err)
 static vd_code run(vd_arguments *arguments, vd_error *err)
 {
     double seconds = 10;
+    const char *tls;
     const vd_flag flags[] = {
         {"timeout", NULL, "SECONDS", "How long a task may take over each answer", .real = &seconds,
          .min = 0.01, .max = 86400},
+        vd_tls_flag(&tls),
     };
     vd_parse_flags(arguments, flags, VD_COUNT(flags));
 
@@ -68,7 +70,7 @@ static vd_code run(vd_arguments *arguments, vd_error *err)
     if (!strstr(target, "://"))
         target = vd_arena_format(arena, "grpc://%s", target);
     vd_check_report report;
-    vd_code rc = vd_check_cluster(target, (int64_t)(seconds * 1000), arena, &report, err);
+    vd_code rc = vd_check_cluster(target, tls, (int64_t)(seconds * 1000), arena, &report, err);
     if (rc == VD_OK)
         rc = judge(&report, err);
     vd_unref(arena);

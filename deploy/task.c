@@ -12,6 +12,7 @@
 #include "common/formats/data_file.h"
 #include "common/hash.h"
 #include "common/log.h"
+#include "deploy/certs.h"
 #include "deploy/supervised.h"
 #include "worker/settings.h"
 
@@ -49,8 +50,7 @@ void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows)
          .real = &flags->snapshot_seconds, .max = 1e9},
         {"snapshot-steps", NULL, "N", "Take a snapshot at multiples of this step",
          .integer = &flags->snapshot_steps, .min = 1, .max = INT_MAX},
-        {"tls", NULL, "FOLDER", "Mutual TLS, with the files that `varden certs` makes",
-         .text = &flags->tls},
+        vd_tls_flag(&flags->tls),
         {"insecure", NULL, NULL, "Allow listening beyond loopback without TLS",
          .on = &flags->insecure},
         {"file-root", NULL, "FOLDER", "The only folder whose files a request may name",

@@ -105,13 +105,14 @@ static void check_owner(checker *c, checked_task *owner)
         note_unreachable(c, owner, &err);
 }
 
-vd_code vd_check_cluster(const char *target, int64_t timeout_ms, vd_arena *arena,
+vd_code vd_check_cluster(const char *target, const char *tls, int64_t timeout_ms, vd_arena *arena,
                          vd_check_report *report, vd_error *err)
 {
     const char *address;
     VD_TRY(vd_target_address(target, &address, err));
     *report = (vd_check_report){0};
-    checker c = {vd_rpc_new(), arena, timeout_ms, report};
+    checker c = {NULL, arena, timeout_ms, report};
+    VD_TRY(vd_rpc_open(tls, &c.rpc, err));
     vd_code rc = find_tasks(&c, vd_arena_strdup(arena, address), err);
     for (size_t t = 0; t < c.tasks.count; t++) {
         checked_task *task = &c.tasks.items[t];

@@ -22,9 +22,9 @@ typedef struct {
     VD_VEC(const char *) unreachable; /* One message for each task that could not be checked. */
 } vd_check_report;
 
-/* `target` is any task's. Each call to a task may take `timeout_ms`. The report lives in `arena`.
- * Fails only if the target itself cannot describe its cluster. */
-VD_NODISCARD vd_code vd_check_cluster(const char *target, int64_t timeout_ms, vd_arena *arena,
-                                      vd_check_report *report, vd_error *err);
+/* `target` is any task's, and `tls` a folder or NULL. Each call to a task may take `timeout_ms`.
+ * The report lives in `arena`. Fails only if the target itself cannot describe its cluster. */
+VD_NODISCARD vd_code vd_check_cluster(const char *target, const char *tls, int64_t timeout_ms,
+                                      vd_arena *arena, vd_check_report *report, vd_error *err);
 
 #endif

@@ -3,6 +3,7 @@
 #include "master/coordinator.h"
 #include "master/services.h"
 #include "master/step.h"
+#include "worker/guard.h"
 #include "worker/services.h"
 
 static const vd_time tick_period = 25 * VD_MILLISECOND, tidy_period = VD_SECOND;
@@ -37,7 +38,10 @@ vd_code vd_task_start(const vd_task_config *config, const char *listen, vd_task 
     vd_task *task = VD_NEW(vd_task);
     task->worker = vd_worker_new(config, listen != NULL);
     task->master = vd_master_new(task->worker);
-    vd_code rc = listen ? serve(task, listen, err) : VD_OK;
+    char numeric[VD_NUMERIC_ADDRESS_SIZE];
+    vd_code rc = vd_worker_guard(task->worker, listen, numeric, err);
+    if (rc == VD_OK && listen)
+        rc = serve(task, numeric, err);
     if (rc != VD_OK) {
         vd_task_free(task);
         return rc;

@@ -5,6 +5,7 @@
 #ifndef VD_WORKER_OP_H
 #define VD_WORKER_OP_H
 
+#include "common/file_root.h"
 #include "common/graph/signature.h"
 #include "common/pool.h"
 #include "common/tensor.h"
@@ -57,6 +58,7 @@ typedef struct {
     vd_store *private;   /* What ends with the session, by node name: random streams, say. */
     vd_pool *pool;       /* For vd_parallel_for. */
     vd_buffers *buffers; /* For vd_tensor_new. */
+    const vd_file_root *files;
 } vd_environment;
 
 /* A node, ready to run. Only what `state` points to may change after `prepare`. */

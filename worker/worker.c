@@ -32,6 +32,7 @@ vd_worker *vd_worker_new(const vd_task_config *config, bool has_socket)
         .shared = vd_store_new(),
         .pool = vd_pool_new(config->threads > 0 ? config->threads : vd_cpu_count()),
         .buffers = vd_buffers_new(),
+        .files = &worker->files,
     };
     worker->blocking = vd_pool_new(MAX_BLOCKING_THREADS);
     worker->request_ids = vd_request_ids_new();
@@ -93,6 +94,7 @@ void vd_worker_free(vd_worker *worker)
     vd_unref(worker->ops);
     vd_unref(worker->config.cluster);
     pthread_mutex_destroy(&worker->mutex);
+    free(worker->files.folder);
     free(worker);
 }
 

@@ -31,6 +31,7 @@ typedef struct {
     const vd_member *self;
     uint64_t incarnation;
     vd_op_table *ops;
+    vd_file_root files;
     vd_environment env;
     vd_pool *blocking;       /* For work that waits, or that would hold up steps. */
     vd_transport *transport; /* NULL on a task with no socket. */

@@ -14,7 +14,7 @@ typedef struct {
 struct vd_channel {
     vd_object base;
     vd_rpc *rpc;
-    char *target;
+    char *address, *target;
     pthread_mutex_t mutex;
     connection *current;
 };
@@ -27,19 +27,16 @@ static void destroy_connection(vd_object *object)
 
 static const vd_class connection_class = {"connection", destroy_connection};
 
-static connection *new_connection(const char *target)
+static connection *new_connection(const vd_channel *channel)
 {
     connection *c = VD_NEW(connection);
     vd_object_init(&c->base, &connection_class);
-    if (!target) {
+    if (!channel->target) {
         c->channel = grpc_lame_client_channel_create("", GRPC_STATUS_INVALID_ARGUMENT,
                                                      "The address is not of the form host:port");
         return c;
     }
-    grpc_channel_args settings = vd_grpc_settings();
-    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-    c->channel = grpc_channel_create(target, credentials, &settings);
-    grpc_channel_credentials_release(credentials);
+    c->channel = vd_grpc_channel(channel->rpc->tls, channel->address, channel->target);
     return c;
 }
 
@@ -49,7 +46,7 @@ static connection *take_connection(vd_channel *channel)
     if (!channel->current || grpc_channel_check_connectivity_state(channel->current->channel, 0) ==
                                  GRPC_CHANNEL_TRANSIENT_FAILURE) {
         vd_unref(channel->current);
-        channel->current = new_connection(channel->target);
+        channel->current = new_connection(channel);
     }
     connection *c = vd_ref(channel->current);
     pthread_mutex_unlock(&channel->mutex);
@@ -61,6 +58,7 @@ static void destroy(vd_object *object)
     vd_channel *channel = (vd_channel *)object;
     vd_unref(channel->current);
     pthread_mutex_destroy(&channel->mutex);
+    free(channel->address);
     free(channel->target);
     vd_unref(channel->rpc);
     free(channel);
@@ -73,6 +71,7 @@ vd_channel *vd_channel_new(vd_rpc *rpc, const char *address)
     vd_channel *channel = VD_NEW(vd_channel);
     vd_object_init(&channel->base, &channel_class);
     channel->rpc = vd_ref(rpc);
+    channel->address = vd_strdup(address);
     channel->target = vd_dialling_target(address);
     pthread_mutex_init(&channel->mutex, NULL);
     return channel;
@@ -83,13 +82,19 @@ vd_rpc *vd_channel_rpc(const vd_channel *channel)
     return channel->rpc;
 }
 
+const char *vd_channel_address(const vd_channel *channel)
+{
+    return channel->address;
+}
+
 void vd_dial(vd_channel *channel, const char *path, const vd_call_options *options,
              vd_dialled *dialled, grpc_op *ops)
 {
     vd_rpc *rpc = channel->rpc;
     connection *c = take_connection(channel);
     grpc_slice method = grpc_slice_from_copied_string(path);
-    *dialled = (vd_dialled){.connection = c, .details = grpc_empty_slice()};
+    *dialled =
+        (vd_dialled){.channel = vd_ref(channel), .connection = c, .details = grpc_empty_slice()};
     dialled->call =
         grpc_channel_create_call(c->channel, NULL, GRPC_PROPAGATE_DEFAULTS, rpc->queue, method,
                                  NULL, vd_time_to_grpc(options ? options->deadline : 0), NULL);
@@ -114,6 +119,11 @@ void vd_dial(vd_channel *channel, const char *path, const vd_call_options *optio
                                                       .status_details = &dialled->details}};
 }
 
+grpc_channel *vd_dialled_connection(const vd_dialled *dialled)
+{
+    return ((const connection *)dialled->connection)->channel;
+}
+
 void vd_dialled_status(const vd_dialled *dialled, vd_error *status)
 {
     status->code = VD_OK;
@@ -136,5 +146,7 @@ void vd_dialled_end(vd_rpc *rpc, vd_dialled *dialled)
     grpc_metadata_array_destroy(&dialled->trailers);
     grpc_slice_unref(dialled->details);
     grpc_call_unref(dialled->call);
+    vd_unref(dialled->inquest);
     vd_unref(dialled->connection);
+    vd_unref(dialled->channel);
 }

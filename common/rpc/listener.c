@@ -45,7 +45,7 @@ static void await_call(acceptor *a)
 static void dispatch(acceptor *a)
 {
     vd_rpc *rpc = a->listener->rpc;
-    if (a->method.stream) {
+    if (a->method.stream && rpc->open_streams < VD_MAX_OPEN_STREAMS) {
         vd_stream *stream = vd_stream_accept(rpc, a->call);
         a->method.stream(a->method.context, stream);
         vd_unref(stream);
@@ -53,12 +53,16 @@ static void dispatch(acceptor *a)
     }
     vd_request *request =
         vd_request_accept(rpc, a->call, a->body, vd_time_from_grpc(a->details.deadline));
-    if (a->method.unary && a->body) {
+    if (a->method.unary && a->body && rpc->open_calls <= VD_MAX_OPEN_CALLS) {
         a->method.unary(a->method.context, request);
         return;
     }
     vd_error err;
-    if (a->method.unary)
+    if (a->method.stream || a->body)
+        vd_error_set(&err, VD_RESOURCE_EXHAUSTED, "This task has %d %s open, which is its limit",
+                     a->body ? VD_MAX_OPEN_CALLS : VD_MAX_OPEN_STREAMS,
+                     a->body ? "calls" : "streams");
+    else if (a->method.unary)
         vd_error_set(&err, VD_INVALID_ARGUMENT, "The call has no request message");
     else
         vd_error_set(&err, VD_UNIMPLEMENTED, "varden has no method %.*s",
@@ -126,7 +130,7 @@ static vd_code start(vd_rpc *rpc, const char *address, const vd_method *methods,
     grpc_channel_args settings = vd_grpc_settings();
     listener->server = grpc_server_create(&settings, NULL);
     grpc_server_register_completion_queue(listener->server, rpc->queue, NULL);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    grpc_server_credentials *credentials = vd_grpc_server_credentials(rpc->tls);
     int bound = grpc_server_add_http2_port(listener->server, numeric, credentials);
     grpc_server_credentials_release(credentials);
     if (bound == 0) {

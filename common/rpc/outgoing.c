@@ -25,6 +25,8 @@ static void ended(void *owner, bool ok)
 {
     (void)ok; /* True of failed calls too. */
     vd_outgoing *call = owner;
+    if (!vd_dialled_is_over(&call->dialled, &call->ended))
+        return;
     vd_error status;
     vd_dialled_status(&call->dialled, &status);
     if (status.code == VD_OK && !call->response.buffer)
@@ -62,6 +64,8 @@ vd_code vd_channel_start(vd_channel *channel, const char *path, vd_rope *request
         *call = vd_ref(made);
     vd_rpc_submit(rpc, made->dialled.call, ops, VD_COUNT(ops), &made->ended);
     grpc_byte_buffer_destroy(buffer);
+    if (options && options->wait_for_ready)
+        vd_dialled_watch(&made->dialled, made);
     vd_rpc_leave(rpc);
     vd_unref(made);
     return VD_OK;

@@ -21,6 +21,7 @@ static void destroy(vd_object *object)
     vd_request *request = (vd_request *)object;
     vd_received_release(&request->received);
     grpc_call_unref(request->call);
+    request->rpc->open_calls--;
     vd_unref(request->rpc);
     free(request);
 }
@@ -41,6 +42,7 @@ vd_request *vd_request_accept(vd_rpc *rpc, grpc_call *call, grpc_byte_buffer *bo
     vd_request *request = VD_NEW(vd_request);
     vd_object_init(&request->base, &request_class);
     request->rpc = vd_ref(rpc);
+    rpc->open_calls++;
     request->call = call;
     request->received.buffer = body;
     request->body = vd_received_open(&request->received);
@@ -58,6 +60,11 @@ vd_reader vd_request_body(const vd_request *request)
 vd_time vd_request_deadline(const vd_request *request)
 {
     return request->deadline;
+}
+
+uint64_t vd_request_connection(const vd_request *request)
+{
+    return vd_call_connection(request->call);
 }
 
 static grpc_op watch_op(vd_request *request)

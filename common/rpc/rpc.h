@@ -16,6 +16,7 @@ typedef struct vd_channel vd_channel;   /* Reference-counted, as are the next tw
 typedef struct vd_outgoing vd_outgoing; /* A unary call that we make. */
 typedef struct vd_stream vd_stream;
 
+/* Speaks plaintext. */
 vd_rpc *vd_rpc_new(void);
 
 /* One with no I/O thread, which saves a waiting caller the hand-over. Its callbacks run inside
@@ -23,6 +24,16 @@ vd_rpc *vd_rpc_new(void);
  * after one event or at the deadline. */
 vd_rpc *vd_rpc_new_undriven(void);
 void vd_rpc_drive(vd_rpc *rpc, vd_time deadline);
+
+/* Before any other use, makes it serve and call over mutual TLS only, with the ca.pem, cert.pem and
+ * key.pem of `tls_folder`. NULL or "" changes nothing. A call whose peer cannot agree on TLS, in
+ * either direction, fails with UNAUTHENTICATED and the reason, even if it would wait for the peer.
+ */
+VD_NODISCARD vd_code vd_rpc_secure(vd_rpc *rpc, const char *tls_folder, vd_error *err);
+bool vd_rpc_is_secure(const vd_rpc *rpc);
+
+/* vd_rpc_new and vd_rpc_secure. On failure *out is untouched. */
+VD_NODISCARD vd_code vd_rpc_open(const char *tls_folder, vd_rpc **out, vd_error *err);
 
 /* Stops listening, cancels every call and stream, and returns once their callbacks have run.
  * After it nothing calls back, new calls fail with UNAVAILABLE, and replies and writes are dropped.
@@ -33,6 +44,9 @@ void vd_rpc_stop(vd_rpc *rpc);
 void vd_rpc_free(vd_rpc *rpc);
 
 /* Serving */
+
+/* A server answers RESOURCE_EXHAUSTED while it has this many open. */
+enum { VD_MAX_OPEN_CALLS = 1 << 16, VD_MAX_OPEN_STREAMS = 1 << 12 };
 
 /* One of the two handlers is set. */
 typedef struct {
@@ -52,6 +66,13 @@ VD_NODISCARD vd_code vd_rpc_listen(vd_rpc *rpc, const char *address, const vd_me
 /* The bytes stay valid until the request is answered. */
 vd_reader vd_request_body(const vd_request *request);
 vd_time vd_request_deadline(const vd_request *request);
+
+/* Names the connection that the request came by. Never 0. */
+uint64_t vd_request_connection(const vd_request *request);
+
+/* The names of the connections that this process has open. The caller frees `items`. */
+typedef VD_VEC(uint64_t) vd_connections;
+vd_connections vd_open_connections(void);
 
 /* Calls cancelled(object) if the client cancels or vanishes, the deadline passes or the vd_rpc
  * stops, even if that has happened already. The request must still be answered. Holds a reference

@@ -6,6 +6,8 @@
 #include "common/cpu.h"
 #include "common/thread.h"
 
+enum { MAX_INQUEST_THREADS = 16 };
+
 bool vd_rpc_enter(vd_rpc *rpc)
 {
     atomic_fetch_add(&rpc->inside, 1);
@@ -82,6 +84,7 @@ static void destroy(vd_object *object)
     pthread_mutex_destroy(&rpc->mutex);
     pthread_mutex_destroy(&rpc->stop_mutex);
     pthread_cond_destroy(&rpc->emptied);
+    vd_tls_free(rpc->tls);
     free(rpc);
     grpc_shutdown();
 }
@@ -96,6 +99,7 @@ vd_rpc *vd_rpc_new_undriven(void)
     pthread_mutex_init(&rpc->stop_mutex, NULL);
     pthread_cond_init(&rpc->emptied, NULL);
     rpc->dialled.previous = rpc->dialled.next = &rpc->dialled;
+    rpc->inquests = vd_pool_new(MAX_INQUEST_THREADS);
 
     /* Signals are for the program's own threads, not for gRPC's. */
     sigset_t all, before;
@@ -112,6 +116,27 @@ vd_rpc *vd_rpc_new(void)
     vd_rpc *rpc = vd_rpc_new_undriven();
     start_thread(rpc);
     return rpc;
+}
+
+vd_code vd_rpc_secure(vd_rpc *rpc, const char *tls_folder, vd_error *err)
+{
+    return tls_folder && *tls_folder ? vd_tls_load(tls_folder, &rpc->tls, err) : VD_OK;
+}
+
+bool vd_rpc_is_secure(const vd_rpc *rpc)
+{
+    return rpc->tls != NULL;
+}
+
+vd_code vd_rpc_open(const char *tls_folder, vd_rpc **out, vd_error *err)
+{
+    vd_rpc *rpc = vd_rpc_new();
+    vd_code rc = vd_rpc_secure(rpc, tls_folder, err);
+    if (rc == VD_OK)
+        *out = rpc;
+    else
+        vd_rpc_free(rpc);
+    return rc;
 }
 
 static void stop(vd_rpc *rpc)
@@ -131,6 +156,7 @@ static void stop(vd_rpc *rpc)
         pthread_cond_wait(&rpc->emptied, &rpc->mutex);
     pthread_mutex_unlock(&rpc->mutex);
 
+    vd_pool_free(rpc->inquests);
     vd_unref(rpc->listener);
     grpc_completion_queue_shutdown(rpc->queue);
     pthread_join(rpc->thread, NULL);

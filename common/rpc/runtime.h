@@ -12,13 +12,17 @@
 #include <grpc/credentials.h>
 #endif
 
+#include "common/pool.h"
 #include "common/rpc/rpc.h"
+#include "common/rpc/tls.h"
 
 /* A gRPC call that we make, listed so that vd_rpc_stop can cancel it. */
 typedef struct vd_dialled {
     struct vd_dialled *previous, *next;
     grpc_call *call;
-    void *connection; /* A reference. */
+    vd_channel *channel; /* A reference, as are the next two. */
+    void *connection, *inquest;
+    atomic_bool has_ended;
     grpc_metadata_array headers, trailers;
     grpc_status_code code;
     grpc_slice details;
@@ -30,6 +34,9 @@ struct vd_rpc {
     grpc_completion_queue *queue;
     pthread_t thread;
     bool has_thread;
+    vd_tls *tls; /* NULL for plaintext. */
+    vd_pool *inquests;
+    atomic_int open_calls, open_streams; /* That we serve. */
     atomic_bool stopping;
     atomic_long inside;
     pthread_mutex_t mutex; /* For `emptied` and `dialled`. */
@@ -61,6 +68,10 @@ void vd_rpc_submit(vd_rpc *rpc, grpc_call *call, const grpc_op *ops, size_t coun
 /* The settings of every server and channel. */
 grpc_channel_args vd_grpc_settings(void);
 
+/* `tls` is NULL for plaintext. `address` is as it was given, and `target` as gRPC takes it. */
+grpc_channel *vd_grpc_channel(const vd_tls *tls, const char *address, const char *target);
+grpc_server_credentials *vd_grpc_server_credentials(const vd_tls *tls);
+
 gpr_timespec vd_time_to_grpc(vd_time deadline);
 vd_time vd_time_from_grpc(gpr_timespec deadline);
 
@@ -80,14 +91,28 @@ void vd_received_release(vd_received *received);
 /* channel.c */
 
 vd_rpc *vd_channel_rpc(const vd_channel *channel);
+const char *vd_channel_address(const vd_channel *channel);
 
 /* From inside the gate. Makes `dialled->call`, and fills VD_DIAL_OPS ops that begin the call and
  * complete when it is over. */
 enum { VD_DIAL_OPS = 3 };
 void vd_dial(vd_channel *channel, const char *path, const vd_call_options *options,
              vd_dialled *dialled, grpc_op *ops);
+grpc_channel *vd_dialled_connection(const vd_dialled *dialled);
 void vd_dialled_status(const vd_dialled *dialled, vd_error *status);
 void vd_dialled_end(vd_rpc *rpc, vd_dialled *dialled);
+
+/* connections.c */
+
+uint64_t vd_call_connection(grpc_call *call);
+
+/* handshake.c */
+
+/* From inside the gate, for a call that waits for its peer. `owner`, a vd_object, holds it. */
+void vd_dialled_watch(vd_dialled *dialled, void *owner);
+
+/* What `ended`, the event of the ops from vd_dial, asks first. If false, it will run again. */
+VD_NODISCARD bool vd_dialled_is_over(vd_dialled *dialled, const vd_event *ended);
 
 /* listener.c */
 

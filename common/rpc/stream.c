@@ -196,6 +196,10 @@ static void ended(void *owner, bool ok)
 {
     (void)ok;
     vd_stream *stream = owner;
+    if (!stream->channel)
+        stream->rpc->open_streams--;
+    else if (!vd_dialled_is_over(&stream->dialled, &stream->ended))
+        return;
     stream->call_over = true;
     pthread_mutex_lock(&stream->mutex);
     bool was_held = stream->read_is_due;
@@ -221,6 +225,7 @@ static vd_stream *new_stream(vd_rpc *rpc)
 vd_stream *vd_stream_accept(vd_rpc *rpc, grpc_call *call)
 {
     vd_stream *stream = new_stream(rpc);
+    rpc->open_streams++;
     stream->call = call;
     return stream;
 }

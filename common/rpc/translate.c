@@ -1,5 +1,6 @@
 /* Our settings, times and messages in gRPC's terms. */
 #include <grpc/byte_buffer.h>
+#include <string.h>
 
 #include "common/rpc/runtime.h"
 
@@ -37,6 +38,41 @@ grpc_channel_args vd_grpc_settings(void)
     };
 #undef SET
     return (grpc_channel_args){VD_COUNT(settings), (grpc_arg *)settings};
+}
+
+static grpc_channel_credentials *channel_credentials(const vd_tls *tls)
+{
+    if (!tls)
+        return grpc_insecure_credentials_create();
+    grpc_ssl_pem_key_cert_pair own = {tls->key, tls->certificate};
+    return grpc_ssl_credentials_create_ex(tls->authority, &own, NULL, NULL);
+}
+
+grpc_channel *vd_grpc_channel(const vd_tls *tls, const char *address, const char *target)
+{
+    grpc_channel_args settings = vd_grpc_settings();
+    grpc_arg *all = vd_alloc(settings.num_args + 1, sizeof *all);
+    settings.args = memcpy(all, settings.args, settings.num_args * sizeof *all);
+    if (tls)
+        all[settings.num_args++] =
+            (grpc_arg){GRPC_ARG_STRING, GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,
+                       .value.string = (char *)(tls->has_cluster_name ? VD_CLUSTER_NAME : address)};
+    grpc_channel_credentials *credentials = channel_credentials(tls);
+    grpc_channel *channel = grpc_channel_create(target, credentials, &settings);
+    grpc_channel_credentials_release(credentials);
+    free(all);
+    return channel;
+}
+
+grpc_server_credentials *vd_grpc_server_credentials(const vd_tls *tls)
+{
+    if (!tls)
+        return grpc_insecure_server_credentials_create();
+    grpc_ssl_pem_key_cert_pair own = {tls->key, tls->certificate};
+    return grpc_ssl_server_credentials_create_with_options(
+        grpc_ssl_server_credentials_create_options_using_config(
+            GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY,
+            grpc_ssl_server_certificate_config_create(tls->authority, &own, 1)));
 }
 
 gpr_timespec vd_time_to_grpc(vd_time deadline)

@@ -49,6 +49,9 @@ typedef struct {
  * --help or a mistake, so call it first, and from the main thread. */
 void vd_parse_flags(vd_arguments *arguments, const vd_flag *flags, size_t count);
 
+/* Where choice number `position` starts in "a|b|c", or NULL. */
+const char *vd_choice_at(const char *choices, int position);
+
 /* The one of `names` that `word` is likely a slip for, or NULL. */
 const char *vd_closest_name(const char *word, const char *const *names, size_t count);
 

@@ -54,8 +54,7 @@ static _Noreturn VD_PRINTF(2, 3) void refuse(const vd_command *command, const ch
     exit(VD_EXIT_USAGE);
 }
 
-/* Where choice number `position` starts in "a|b|c", or NULL. */
-static const char *choice_at(const char *choices, int position)
+const char *vd_choice_at(const char *choices, int position)
 {
     for (; choices && position > 0; position--) {
         choices = strchr(choices, '|');
@@ -66,7 +65,7 @@ static const char *choice_at(const char *choices, int position)
 
 static void print_default(const vd_flag *flag)
 {
-    const char *choice = flag->choice ? choice_at(flag->value, *flag->choice) : NULL;
+    const char *choice = flag->choice ? vd_choice_at(flag->value, *flag->choice) : NULL;
     if (choice) {
         printf(" (default %.*s)", (int)strcspn(choice, "|"), choice);
     } else if (flag->text && *flag->text) {
@@ -111,7 +110,7 @@ static void store_number(const vd_command *command, const vd_flag *flag, const c
 static void store_choice(const vd_command *command, const vd_flag *flag, const char *text)
 {
     const char *choice;
-    for (int i = 0; (choice = choice_at(flag->value, i)); i++) {
+    for (int i = 0; (choice = vd_choice_at(flag->value, i)); i++) {
         if (strlen(text) == strcspn(choice, "|") && !strncmp(choice, text, strlen(text))) {
             *flag->choice = i;
             return;

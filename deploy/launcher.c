@@ -1,80 +1,83 @@
 /* One libuv loop watches the children and their pipes. One failure makes others fail, in any order,
- * so each has a rank, and the earliest of the highest rank is the one reported. */
+ * so each has a rank, and the earliest of the highest rank is the one reported.
+ *
+ * Time is counted in ticks of that loop, not read from a clock. So while this process is itself
+ * stopped, as by Ctrl-Z, no child's silence grows. */
 #include "deploy/launcher.h"
 
-#include <limits.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
-#include <uv.h>
 
-#include "common/cluster_json.h"
+#include "common/log.h"
+#include "common/memory.h"
+#include "deploy/child.h"
+#include "deploy/command.h"
+#include "deploy/pid_file.h"
+#include "deploy/supervised.h"
 
-/* Milliseconds between SIGTERM and SIGKILL. */
-enum { GRACE_AFTER_FAILURE = 2000, GRACE_AFTER_SUCCESS = 60000 };
+#define VERSION_LEAD "varden "
+
+enum { TICKS_PER_SECOND = 4 };
+
+/* In seconds. A remote child has children of its own to stop, and a connection to make. */
+enum { GRACE_AFTER_FAILURE = 2, GRACE_AFTER_SUCCESS = 60, REMOTE_GRACE = 3 };
+enum { LEAST_PATIENCE = 3, START_UP = 3, REMOTE_START_UP = 30, REMOTE_RESTART_DELAY = 1 };
+
+enum { NOT_EXECUTABLE = 126, NOT_ON_PATH = 127, SSH_FAILURE = 255 };
 
 typedef enum { NO_FAILURE, BARE_EXIT, REPORTED, KILLED, INTERRUPTED } failure_rank;
 
-static const int interruptions[] = {SIGINT, SIGTERM};
+static const int interruptions[] = {SIGINT, SIGTERM, SIGHUP};
+
+typedef struct launcher launcher;
 
 typedef struct {
-    const vd_member *member;
-    uv_process_t process;
-    uv_pipe_t input, output;
-    bool is_worker, is_running, is_waiting;
-    int sent_signal;
-    char line[8 * VD_MESSAGE_SIZE]; /* JSON spells a control character in six bytes. */
-    size_t length;
-} child;
+    launcher *all;
+    const vd_role *role;
+    vd_child *child; /* NULL unless it runs. */
+    int silence;     /* In ticks. It starts below zero. */
+    int delay;       /* Ticks until it is restarted, or 0. */
+    bool is_frozen, has_result;
+} post;
 
-typedef struct {
-    const vd_launch *launch;
+struct launcher {
+    vd_launch *launch;
     uv_loop_t loop;
     uv_signal_t signals[VD_COUNT(interruptions)];
-    uv_timer_t grace;
-    child *children, *end;
-    int running_workers, waiting, interruption;
+    uv_timer_t ticker;
+    post *posts, *end;
+    int owed, interruption;
+    bool is_stopping;
+    int grace; /* Ticks left, once it is stopping. */
     failure_rank rank;
     vd_error *err;
-} launcher;
+};
 
-static void signal_children(launcher *all, int signal)
+static void stop(launcher *all, int grace)
 {
-    for (child *each = all->children; each < all->end; each++) {
-        if (each->is_running && each->sent_signal != signal) {
-            each->sent_signal = signal;
-            uv_process_kill(&each->process, signal);
-        }
+    all->grace = grace * TICKS_PER_SECOND;
+    all->is_stopping = true;
+    uv_unref((uv_handle_t *)&all->ticker);
+    for (post *each = all->posts; each < all->end; each++) {
+        each->delay = 0;
+        if (each->child)
+            vd_child_end_input(each->child, all->rank == NO_FAILURE);
     }
-}
-
-static void on_grace_over(uv_timer_t *timer)
-{
-    launcher *all = timer->loop->data;
-    if (all->rank == NO_FAILURE) {
-        all->rank = BARE_EXIT;
-        vd_error_set(all->err, VD_DEADLINE_EXCEEDED, "a task did not stop on SIGTERM");
-    }
-    signal_children(all, SIGKILL);
-}
-
-static void stop(launcher *all, uint64_t grace)
-{
-    signal_children(all, SIGTERM);
-    uv_timer_start(&all->grace, on_grace_over, grace, 0);
 }
 
 static VD_PRINTF(3, 4) void fail(launcher *all, failure_rank rank, const char *format, ...)
 {
-    if (all->rank == NO_FAILURE)
-        stop(all, GRACE_AFTER_FAILURE);
     if (rank <= all->rank)
         return;
+    bool is_first = all->rank == NO_FAILURE;
     all->rank = rank;
     va_list args;
     va_start(args, format);
     vd_error_vset(all->err, rank == INTERRUPTED ? VD_CANCELLED : VD_ABORTED, format, args);
     va_end(args);
+    if (is_first)
+        stop(all, GRACE_AFTER_FAILURE);
 }
 
 static void on_interruption(uv_signal_t *handle, int signal)
@@ -84,162 +87,250 @@ static void on_interruption(uv_signal_t *handle, int signal)
     fail(all, INTERRUPTED, "interrupted; all tasks have stopped");
 }
 
-static void on_child_exit(uv_process_t *process, int64_t status, int signal)
+/* Whether the child that `what` befell may start again. If not, the launch has failed. */
+static bool spend_restart(launcher *all, failure_rank rank, const char *what)
 {
-    launcher *all = process->loop->data;
-    child *ended = VD_CONTAINER(process, child, process);
-    ended->is_running = false;
-    if (signal && signal != ended->sent_signal)
-        fail(all, KILLED, "%s was killed by signal %d (%s)", ended->member->text, signal,
-             strsignal(signal));
-    else if (!ended->is_worker && !ended->sent_signal && !status)
-        fail(all, KILLED, "%s was stopped before the workers were done", ended->member->text);
-    else if (status)
-        fail(all, BARE_EXIT, "%s exited with status %d", ended->member->text, (int)status);
-    else if (ended->is_worker && --all->running_workers == 0 && all->rank == NO_FAILURE)
+    vd_launch *launch = all->launch;
+    if (all->is_stopping || !launch->max_restarts) {
+        fail(all, rank, "%s", what);
+        return false;
+    }
+    if (launch->restarts == launch->max_restarts) {
+        fail(all, KILLED, "%s, and --max-restarts %d allows no more", what, launch->max_restarts);
+        return false;
+    }
+    launch->restarts++;
+    if (launch->is_supervised)
+        vd_supervised_tell(json_pack("{s:s}", "restarted", what));
+    else
+        vd_log("train", "%s; restart %d of at most %d", what, launch->restarts,
+               launch->max_restarts);
+    return true;
+}
+
+static void finish(launcher *all)
+{
+    if (all->launch->is_supervised)
+        vd_supervised_finish(json_incref(all->launch->results));
+    else if (!all->is_stopping)
         stop(all, GRACE_AFTER_SUCCESS);
 }
 
-static void wait_at_barrier(launcher *all, child *arrived, json_int_t tasks)
+static void take_result(post *from, json_t *result)
 {
-    arrived->is_waiting = true;
-    if (++all->waiting < tasks)
+    launcher *all = from->all;
+    if (from->has_result || !from->role->owes_result)
         return;
-    all->waiting = 0;
-    for (child *each = all->children; each < all->end; each++) {
-        /* Only a child that has ended can refuse one byte, and its exit reports that. */
-        if (each->is_waiting)
-            uv_try_write((uv_stream_t *)&each->input, &(uv_buf_t){"\n", 1}, 1);
-        each->is_waiting = false;
+    from->has_result = true;
+    json_array_set(all->launch->results, (size_t)(from - all->posts), result);
+    if (--all->owed == 0)
+        finish(all);
+}
+
+static void take_message(post *from, json_t *message)
+{
+    launcher *all = from->all;
+    const char *error = json_string_value(json_object_get(message, "error"));
+    const char *restarted = json_string_value(json_object_get(message, "restarted"));
+    json_t *result = json_object_get(message, "result");
+    if (error) {
+        fail(all, REPORTED, "%s: %s", from->role->name, error);
+    } else if (result) {
+        take_result(from, result);
+    } else if (restarted && !all->is_stopping) {
+        char *what = vd_format("%s: %s", from->role->name, restarted);
+        spend_restart(all, KILLED, what);
+        free(what);
+    } else if (all->launch->is_supervised) {
+        vd_supervised_tell(json_incref(message));
+    } else if (all->launch->on_message) {
+        all->launch->on_message(all->launch->context, message);
     }
 }
 
-static void on_line(launcher *all, child *from, const char *line, size_t length)
+/* A remote child begins with its version. Other text is a library's or a login script's. */
+static void take_text(post *from, const char *line, size_t length)
 {
+    static const char ours[] = VERSION_LEAD VD_VERSION;
+    const vd_role *role = from->role;
+    size_t lead = strlen(VERSION_LEAD);
+    if (!role->request || length < lead || memcmp(line, ours, lead) != 0)
+        fprintf(stderr, "%s%.*s\n", role->log_prefix ? role->log_prefix : "", (int)length, line);
+    else if (length != strlen(ours) || memcmp(line, ours, length) != 0)
+        fail(from->all, KILLED, "%s has %.*s, and this is %s", role->name, (int)length, line, ours);
+}
+
+static void on_line(void *context, const char *line, size_t length)
+{
+    post *from = context;
+    from->silence = 0;
+    if (!length)
+        return;
     json_t *message = json_loadb(line, length, 0, NULL);
-    const char *error = json_string_value(json_object_get(message, "error"));
-    const json_t *barrier = json_object_get(message, "barrier");
-    if (!message) /* A library's own output, such as oneDNN's log. */
-        fprintf(stderr, "%.*s\n", (int)length, line);
-    else if (error)
-        fail(all, REPORTED, "%s: %s", from->member->text, error);
-    else if (barrier)
-        wait_at_barrier(all, from, json_integer_value(barrier));
+    if (json_is_object(message))
+        take_message(from, message);
     else
-        all->launch->on_message(all->launch->context, message);
+        take_text(from, line, length);
     json_decref(message);
 }
 
-static void lend_buffer(uv_handle_t *pipe, size_t wanted, uv_buf_t *buffer)
+static double patience(const launcher *all)
 {
-    (void)wanted;
-    child *from = VD_CONTAINER(pipe, child, output);
-    *buffer = uv_buf_init(from->line + from->length, (unsigned)(sizeof from->line - from->length));
+    return VD_MAX(all->launch->patience, LEAST_PATIENCE);
 }
 
-static void on_output(uv_stream_t *pipe, ssize_t size, const uv_buf_t *buffer)
+static failure_rank describe_end(const post *ended, int status, int signal, vd_error *what)
 {
-    (void)buffer;
-    child *from = VD_CONTAINER(pipe, child, output);
-    if (size < 0) {
-        uv_read_stop(pipe);
+    const char *name = ended->role->name;
+    bool is_remote = ended->role->request;
+    if (ended->is_frozen)
+        vd_error_set(what, VD_ABORTED, "%s gave no sign of life for %g s", name,
+                     patience(ended->all));
+    else if (signal)
+        vd_error_set(what, VD_ABORTED, "%s%s was killed by signal %d (%s)",
+                     is_remote ? "the ssh to " : "", name, signal, strsignal(signal));
+    else if (!status)
+        vd_error_set(what, VD_ABORTED, "%s was stopped before the work was done", name);
+    else if (is_remote && status == SSH_FAILURE)
+        vd_error_set(what, VD_ABORTED, "the ssh to %s failed", name);
+    else if (is_remote && (status == NOT_ON_PATH || status == NOT_EXECUTABLE))
+        vd_error_set(what, VD_ABORTED,
+                     "%s has no varden: install it, or give varden=PATH in the host file", name);
+    else if (is_remote && status == VD_EXIT_USAGE)
+        vd_error_set(what, VD_ABORTED, "%s has an older varden than this one", name);
+    else
+        vd_error_set(what, VD_ABORTED, "%s exited with status %d", name, status);
+    return status ? BARE_EXIT : KILLED;
+}
+
+static void start(post *at);
+
+static void on_end(void *context, int status, int signal)
+{
+    post *ended = context;
+    launcher *all = ended->all;
+    const vd_role *role = ended->role;
+    ended->child = NULL;
+    if (role->pid_file)
+        unlink(role->pid_file);
+
+    /* Once nothing more is wanted of a child, only a bad status counts, such as a sanitizer's. */
+    bool is_spare =
+        (ended->has_result && !role->serves) || (all->is_stopping && all->rank == NO_FAILURE);
+    bool obeyed = all->is_stopping && (signal ? signal == SIGTERM || ended->is_frozen : !status);
+    if (obeyed || (is_spare && (!status || status == SSH_FAILURE)))
         return;
-    }
-    from->length += (size_t)size;
-    for (char *end; (end = memchr(from->line, '\n', from->length));) {
-        on_line(pipe->loop->data, from, from->line, (size_t)(end - from->line));
-        from->length -= (size_t)(end + 1 - from->line);
-        memmove(from->line, end + 1, from->length);
-    }
-    if (from->length == sizeof from->line) {
-        on_line(pipe->loop->data, from, from->line, from->length);
-        from->length = 0;
-    }
+    vd_error what;
+    failure_rank rank = describe_end(ended, status, signal, &what);
+    if (is_spare)
+        fail(all, rank, "%s", what.message);
+    else if (!spend_restart(all, rank, what.message))
+        return;
+    else if (role->request)
+        ended->delay = REMOTE_RESTART_DELAY * TICKS_PER_SECOND;
+    else
+        start(ended);
 }
 
-static void spawn(launcher *all, child *task, char *program)
+static void start(post *at)
 {
-    const vd_cluster *cluster = all->launch->cluster;
-    char index[16];
-    snprintf(index, sizeof index, "%d", task->member->name.task);
-    char *const *given = task->is_worker ? all->launch->worker_words : all->launch->server_words;
-    /* TF_CONFIG says it too, but this is what a list of processes shows. */
-    char *identity[] = {"--job", (char *)task->member->name.job, "--task", index, "--supervised",
-                        NULL};
-    VD_VEC(char *) words = {0};
-    VD_PUSH(&words, program);
-    for (; *given; given++)
-        VD_PUSH(&words, *given);
-    for (size_t i = 0; i < VD_COUNT(identity); i++)
-        VD_PUSH(&words, identity[i]);
-
-    char *config = vd_cluster_format_json(cluster, (int)(task->member - cluster->members.items));
-    if (setenv("TF_CONFIG", config, 1))
+    const vd_role *role = at->role;
+    at->is_frozen = false;
+    at->silence = -(role->request ? REMOTE_START_UP : START_UP) * TICKS_PER_SECOND;
+    if (role->config && setenv("TF_CONFIG", role->config, 1))
         vd_out_of_memory();
-    free(config);
+    vd_child_options options = {
+        role->words, role->request, role->log_prefix, role->request != NULL, on_line, on_end, at};
+    vd_error err;
+    if (vd_child_start(&at->all->loop, &options, &at->child, &err) != VD_OK)
+        fail(at->all, REPORTED, "%s: %s", role->name, err.message);
+    /* A full disk is no reason to give up a task. */
+    else if (role->pid_file &&
+             vd_pid_file_write(role->pid_file, vd_child_pid(at->child), &err) != VD_OK)
+        vd_log("train", "%s", err.message);
+}
 
-    uv_pipe_init(&all->loop, &task->input, 0);
-    uv_pipe_init(&all->loop, &task->output, 0);
-    uv_stdio_container_t streams[] = {
-        {UV_CREATE_PIPE | UV_READABLE_PIPE, {.stream = (uv_stream_t *)&task->input}},
-        {UV_CREATE_PIPE | UV_WRITABLE_PIPE, {.stream = (uv_stream_t *)&task->output}},
-        {UV_INHERIT_FD, {.fd = STDERR_FILENO}},
-    };
-    int problem = uv_spawn(&all->loop, &task->process,
-                           &(uv_process_options_t){.exit_cb = on_child_exit,
-                                                   .file = program,
-                                                   .args = words.items,
-                                                   .stdio_count = VD_COUNT(streams),
-                                                   .stdio = streams});
-    free(words.items);
-    if (problem) {
-        fail(all, REPORTED, "cannot start %s: %s", task->member->text, uv_strerror(problem));
-        return;
+static void on_tick(uv_timer_t *timer)
+{
+    launcher *all = timer->loop->data;
+    all->grace -= all->is_stopping;
+    for (post *each = all->posts; each < all->end; each++) {
+        if (each->delay && --each->delay == 0)
+            start(each);
+        if (!each->child)
+            continue;
+        bool is_silent =
+            all->launch->patience > 0 && ++each->silence > patience(all) * TICKS_PER_SECOND;
+        int extra = each->role->request ? REMOTE_GRACE * TICKS_PER_SECOND : 0;
+        if (is_silent || all->grace + extra < 0) {
+            each->is_frozen = true;
+            vd_child_signal(each->child, SIGKILL);
+        }
     }
-    task->is_running = true;
-    all->running_workers += task->is_worker;
-    uv_read_start((uv_stream_t *)&task->output, lend_buffer, on_output);
 }
 
 static void close_handle(uv_handle_t *handle, void *context)
 {
     (void)context;
-    uv_close(handle, NULL);
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
 }
 
-vd_code vd_launch_run(const vd_launch *launch, int *interruption, vd_error *err)
+static void watch_signals(launcher *all)
+{
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < VD_COUNT(interruptions); i++) {
+        struct sigaction now;
+        sigaction(interruptions[i], NULL, &now);
+        if (interruptions[i] == SIGHUP && now.sa_handler == SIG_IGN)
+            continue; /* As under nohup. */
+        uv_signal_init(&all->loop, &all->signals[i]);
+        uv_signal_start(&all->signals[i], on_interruption, interruptions[i]);
+        uv_unref((uv_handle_t *)&all->signals[i]);
+    }
+}
+
+vd_code vd_launch_run(vd_launch *launch, vd_error *err)
 {
     launcher all = {.launch = launch, .err = err};
-    char program[PATH_MAX];
-    int problem = uv_exepath(program, &(size_t){sizeof program});
-    if (problem || (problem = uv_loop_init(&all.loop)))
+    int problem = uv_loop_init(&all.loop);
+    if (problem)
         return vd_fail(err, VD_INTERNAL, "cannot start tasks: %s", uv_strerror(problem));
     all.loop.data = &all;
-    signal(SIGPIPE, SIG_IGN);
+    watch_signals(&all);
+    uv_timer_init(&all.loop, &all.ticker);
+    uv_timer_start(&all.ticker, on_tick, 1000 / TICKS_PER_SECOND, 1000 / TICKS_PER_SECOND);
 
-    /* These are not reasons to keep the loop going: only children and their output are. */
-    uv_timer_init(&all.loop, &all.grace);
-    uv_unref((uv_handle_t *)&all.grace);
-    for (size_t i = 0; i < VD_COUNT(interruptions); i++) {
-        uv_signal_init(&all.loop, &all.signals[i]);
-        uv_signal_start(&all.signals[i], on_interruption, interruptions[i]);
-        uv_unref((uv_handle_t *)&all.signals[i]);
+    launch->results = json_array();
+    all.posts = all.end = vd_alloc(launch->count, sizeof(post));
+    for (size_t i = 0; i < launch->count; i++) {
+        *all.end++ = (post){&all, &launch->roles[i]};
+        all.owed += launch->roles[i].owes_result;
+        json_array_append_new(launch->results, json_null());
     }
-
-    size_t count = launch->cluster->members.count;
-    all.children = all.end = vd_alloc(count, sizeof(child));
-    for (size_t i = 0; i < count && all.rank == NO_FAILURE; i++) {
-        child *task = all.end++;
-        task->member = &launch->cluster->members.items[i];
-        task->is_worker = !strcmp(task->member->name.job, "worker");
-        spawn(&all, task, program);
-    }
+    for (post *each = all.posts; each < all.end && !all.is_stopping; each++)
+        start(each);
+    if (!all.owed)
+        finish(&all);
     uv_run(&all.loop, UV_RUN_DEFAULT);
 
     uv_walk(&all.loop, close_handle, NULL);
     uv_run(&all.loop, UV_RUN_DEFAULT);
     uv_loop_close(&all.loop);
-    free(all.children);
-    *interruption = all.interruption;
-    return all.rank == NO_FAILURE ? VD_OK : err->code;
+    free(all.posts);
+    if (all.rank == NO_FAILURE)
+        return VD_OK;
+    json_decref(launch->results);
+    launch->results = NULL;
+    launch->interruption = all.interruption;
+    return err->code;
+}
+
+void vd_launch_heed_interruption(const vd_launch *launch, const char *who, const vd_error *err)
+{
+    if (!launch->interruption)
+        return;
+    vd_log(who, "%s", err->message);
+    signal(launch->interruption, SIG_DFL);
+    raise(launch->interruption);
 }

@@ -1,24 +1,50 @@
-/* Runs the tasks of a cluster as child processes of this one, which none of them outlives.
- * supervised.h is their side. For the main thread of a process that has no other. */
+/* Runs child processes, which none of them outlives, and restarts those that die or freeze. A child
+ * is a task, or the ssh that leads to the launcher of another host. supervised.h is their side.
+ * For the main thread. */
 #ifndef VD_DEPLOY_LAUNCHER_H
 #define VD_DEPLOY_LAUNCHER_H
 
 #include <jansson.h>
+#include <stdbool.h>
 
-#include "common/cluster.h"
+#include "common/error.h"
+
+/* What a child is to be. Texts may be NULL, but for `name`. */
+typedef struct {
+    const char *name;
+    char *const *words;     /* The program and its arguments, ending in NULL. */
+    const char *config;     /* Its TF_CONFIG. */
+    const char *request;    /* Makes it a remote child, which reads this line first. */
+    const char *log_prefix; /* Without one it shares our standard error. */
+    const char *pid_file;
+    bool owes_result;
+    bool serves; /* Others need it until the end, even after its result. */
+} vd_role;
 
 typedef struct {
-    const vd_cluster *cluster;
-    /* What follows `varden` for the job worker, which ends by itself, and for the other jobs, which
-     * are then stopped. Each list ends in NULL. The launcher adds which task it is. */
-    char *const *worker_words, *const *server_words;
-    /* Gets the messages that are neither a barrier nor an error. */
+    const vd_role *roles;
+    size_t count;
+    int max_restarts;
+    double patience; /* Seconds of silence after which a child is killed. 0 for no limit. */
+    /* A launcher that has one of its own passes messages up, gives an array of its children's
+     * results as its own, and goes on until it is interrupted. */
+    bool is_supervised;
+    /* Optional. Gets the messages that are neither a result nor an error. */
     void (*on_message)(void *context, json_t *message);
     void *context;
+
+    /* Set by vd_launch_run. */
+    json_t *results; /* On success, an array with an entry for each role. The caller owns it. */
+    int restarts;
+    int interruption; /* The SIGINT, SIGTERM or SIGHUP that stopped it, with VD_CANCELLED. */
 } vd_launch;
 
-/* Returns once all children are gone. The first to fail stops the rest and gives the error. A
- * SIGINT or SIGTERM stops them too, with VD_CANCELLED, and is put in *interruption. */
-VD_NODISCARD vd_code vd_launch_run(const vd_launch *launch, int *interruption, vd_error *err);
+/* Stops all children once each that owes a result has given it, or one reports an error, or dies
+ * with no restart left. Returns when they are gone. */
+VD_NODISCARD vd_code vd_launch_run(vd_launch *launch, vd_error *err);
+
+/* If there was one, logs `err` and ends this process with that signal, so that a shell's loop or
+ * script stops too. */
+void vd_launch_heed_interruption(const vd_launch *launch, const char *who, const vd_error *err);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "api/internal.h"
 #include "common/formats/files.h"
+#include "deploy/json_file.h"
 
 #define DESCRIPTION "model.json"
 #define FORMAT "varden model"
@@ -15,23 +16,12 @@ enum { VERSION = 1 };
 
 static vd_code load(const char *path, json_t **description, vd_error *err)
 {
-    if (access(path, R_OK))
-        return vd_file_error(err, "read", path);
-    json_error_t problem;
-    json_t *found = json_load_file(path, JSON_REJECT_DUPLICATES, &problem);
-    if (!found)
-        return vd_fail(err, VD_DATA_LOSS, "%s:%d: %s", path, problem.line, problem.text);
-    const char *format, *checkpoint;
-    int version;
+    json_t *found;
+    VD_TRY(vd_json_file_read(path, FORMAT, VERSION, &found, err));
+    const char *checkpoint;
     vd_code rc = VD_OK;
-    if (json_unpack(found, "{s:s,s:i}", "format", &format, "version", &version) ||
-        strcmp(format, FORMAT) != 0)
-        rc = vd_fail(err, VD_INVALID_ARGUMENT, "%s was not written by varden train", path);
-    else if (version != VERSION)
-        rc = vd_fail(err, VD_UNIMPLEMENTED, "%s has version %d, and this varden reads version %d",
-                     path, version, VERSION);
-    else if (json_unpack(found, "{s:s}", "checkpoint", &checkpoint) || strchr(checkpoint, '/') ||
-             strncmp(checkpoint, CHECKPOINT_STEM, strlen(CHECKPOINT_STEM)) != 0)
+    if (json_unpack(found, "{s:s}", "checkpoint", &checkpoint) || strchr(checkpoint, '/') ||
+        strncmp(checkpoint, CHECKPOINT_STEM, strlen(CHECKPOINT_STEM)) != 0)
         rc = vd_file_damaged(err, path, "it names no checkpoint of its folder");
     if (rc == VD_OK)
         *description = found;
@@ -84,25 +74,6 @@ vd_code vd_model_folder_check(const char *folder, vd_error *err)
     return vd_error_wrap(err, rc, "--out");
 }
 
-static vd_code publish(vd_arena *arena, const char *path, const json_t *description, vd_error *err)
-{
-    vd_draft draft;
-    VD_TRY(vd_draft_open(arena, path, &draft, err));
-    char *text = json_dumps(description, JSON_INDENT(1));
-    if (!text)
-        vd_out_of_memory();
-    vd_draft_write(&draft, text, strlen(text));
-    vd_draft_write(&draft, "\n", 1);
-    free(text);
-    VD_TRY(vd_draft_close(&draft, err));
-    if (rename(draft.path, path)) {
-        vd_code rc = vd_file_error(err, "write", path);
-        unlink(draft.path);
-        return rc;
-    }
-    return vd_sync_folder(vd_folder_of(arena, path), err);
-}
-
 static void remove_checkpoint(const char *folder, const char *name)
 {
     DIR *files = opendir(folder);
@@ -143,7 +114,7 @@ vd_code vd_model_folder_write(const char *folder, const vd_task *task, varden_se
     bool replaces = load(path, &earlier, &(vd_error){0}) == VD_OK;
     vd_code rc = save(arena, folder, name, session, err);
     if (rc == VD_OK)
-        rc = publish(arena, path, whole, err);
+        rc = vd_json_file_write(path, whole, err);
     if (rc == VD_OK && replaces && strcmp(checkpoint_name(earlier), name) != 0)
         remove_checkpoint(folder, checkpoint_name(earlier));
     json_decref(earlier);

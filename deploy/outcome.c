@@ -56,6 +56,7 @@ void vd_outcome_print(const vd_outcome *outcome, int workers, uint64_t seed, boo
             "replicas_agree", is_whole ? json_boolean(!outcome->disagree) : NULL,
             "training_seconds", round(outcome->seconds * 1000) / 1000, "batches", outcome->batches,
             "seed", (json_int_t)seed);
+        json_object_set_new(object, "restarts", json_integer(outcome->restarts));
         vd_scores_set_keys(&outcome->scores, object);
         json_dumpf(object, stdout, JSON_REAL_PRECISION(8));
         json_decref(object);
@@ -69,6 +70,8 @@ void vd_outcome_print(const vd_outcome *outcome, int workers, uint64_t seed, boo
     vd_scores_print(&outcome->scores);
     printf("Initial digest  %s\nFinal digest    %s\n", outcome->initial_digest,
            outcome->final_digest);
+    if (outcome->restarts)
+        printf("Restarts        %d\n", outcome->restarts);
     if (is_whole)
         printf("Replicas agree  %s\n", outcome->disagree ? "NO" : "yes");
 }

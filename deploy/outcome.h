@@ -17,6 +17,7 @@ typedef struct {
     char initial_digest[VARDEN_DIGEST_SIZE], final_digest[VARDEN_DIGEST_SIZE];
     int workers; /* How many it speaks for. */
     bool disagree;
+    int restarts; /* Of tasks, by the launcher. */
 } vd_outcome;
 
 /* For the trip from a worker to the launcher. */

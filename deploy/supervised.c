@@ -1,34 +1,70 @@
 #include "deploy/supervised.h"
 
+#include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
+#include "common/memory.h"
 #include "deploy/command.h"
 
-void vd_supervised_begin(void)
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-}
+enum { BEAT_MS = 400 };
 
-void vd_supervised_tell(json_t *message)
+static void end_line(void)
 {
-    json_dumpf(message, stdout, JSON_COMPACT);
-    json_decref(message);
     putchar('\n');
     fflush(stdout);
 }
 
-void vd_supervised_barrier(int tasks)
+static void *beat(void *heeds_input)
 {
-    vd_supervised_tell(json_pack("{s:i}", "barrier", tasks));
-    if (getchar() == EOF)
-        _Exit(VD_EXIT_FAILURE);
+    struct pollfd input = {heeds_input ? STDIN_FILENO : -1, POLLIN};
+    for (;;) {
+        end_line();
+        if (poll(&input, 1, BEAT_MS) > 0) {
+            kill(getpid(), SIGTERM);
+            input.fd = -1;
+        }
+    }
+    return NULL;
+}
+
+void vd_supervised_beat(bool heeds_input)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, beat, heeds_input ? stdin : NULL))
+        vd_out_of_memory();
+    pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void vd_supervised_begin(void)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    vd_supervised_beat(true);
+}
+
+void vd_supervised_tell(json_t *message)
+{
+    flockfile(stdout);
+    json_dumpf(message, stdout, JSON_COMPACT);
+    end_line();
+    funlockfile(stdout);
+    json_decref(message);
+}
+
+void vd_supervised_finish(json_t *result)
+{
+    vd_supervised_tell(json_pack("{s:o}", "result", result));
 }
 
 void vd_supervised_fail(const vd_error *err)
 {
     vd_supervised_tell(json_pack("{s:s}", "error", err->message));
-    _Exit(VD_EXIT_FAILURE); /* The launcher's SIGTERM is on its way. */
+    _Exit(VD_EXIT_FAILURE);
 }

@@ -278,9 +278,7 @@ vd_code vd_start_served_task(vd_task *task, vd_error *err)
     varden_server_options_free(options);
     VD_TRY(rc);
 
-    if (task->flags->supervised)
-        vd_supervised_barrier(task->cluster ? (int)task->cluster->members.count : 1);
-    else
+    if (!task->flags->supervised)
         vd_log(task->member ? task->member->text : "/job:localhost/replica:0/task:0",
                "listening on %s with seed %" PRIu64, varden_server_target(task->server),
                task->seed);

@@ -40,7 +40,7 @@ typedef struct {
 /* Works out which task this is. `flags` must outlive it. */
 VD_NODISCARD vd_code vd_task_resolve(vd_task *task, const vd_task_flags *flags, vd_error *err);
 
-/* Listens and says so. Under a launcher, it returns once every task listens. */
+/* Listens, and says so unless it is under a launcher. */
 VD_NODISCARD vd_code vd_start_served_task(vd_task *task, vd_error *err);
 
 /* vd_start_served_task, and then waits for SIGTERM or SIGINT. No other thread may exist yet. */

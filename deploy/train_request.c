@@ -1,0 +1,27 @@
+#include "deploy/train_request.h"
+
+#include <limits.h>
+#include <string.h>
+
+void vd_train_request_parse(vd_arguments *arguments, vd_train_request *asked)
+{
+    *asked = (vd_train_request){
+        .max_restarts = -1, .words = arguments->words, .word_count = arguments->count};
+    const vd_flag own[] = {
+        {"ps", NULL, "N", "Parameter servers to start (default 2)", .integer = &asked->ps, .min = 1,
+         .max = VD_MAX_JOB_TASKS},
+        {"workers", NULL, "N", "Workers to start (default 2)", .integer = &asked->workers, .min = 1,
+         .max = VD_MAX_JOB_TASKS},
+        {"max-restarts", NULL, "N", "Of dead tasks, in all (default 20 with --state-dir, else 0)",
+         .integer = &asked->max_restarts, .max = INT_MAX},
+        {"json", NULL, NULL, "Print the result as one JSON object", .on = &asked->as_json},
+    };
+    vd_flag rows[VD_RECIPE_FLAG_COUNT + VD_COUNT(own) + VD_TASK_FLAG_COUNT];
+    vd_recipe_flag_rows(&asked->recipe, rows);
+    memcpy(rows + VD_RECIPE_FLAG_COUNT, own, sizeof own);
+    vd_task_flag_rows(&asked->task, rows + VD_RECIPE_FLAG_COUNT + VD_COUNT(own));
+    const char *default_seed = asked->task.seed;
+    vd_parse_flags(arguments, rows, VD_COUNT(rows));
+    asked->has_seed = asked->task.seed != default_seed && strcmp(asked->task.seed, "random") != 0;
+    asked->word_count -= !strcmp(asked->words[asked->word_count - 1], "--");
+}

@@ -1,0 +1,25 @@
+/* The command line of `varden train`. */
+#ifndef VD_DEPLOY_TRAIN_REQUEST_H
+#define VD_DEPLOY_TRAIN_REQUEST_H
+
+#include "deploy/recipe.h"
+#include "deploy/task.h"
+
+enum { VD_MAX_JOB_TASKS = 256 };
+
+typedef struct {
+    vd_recipe recipe;
+    vd_task_flags task;
+    int ps, workers;  /* 0 unless given. */
+    int max_restarts; /* -1 unless given. */
+    const char *hosts, *ssh;
+    bool has_seed; /* Whether --seed gave a number. */
+    bool as_json;
+    char **words; /* The command line from "train" on, without a final "--". */
+    int word_count;
+} vd_train_request;
+
+/* As vd_parse_flags, it ends the process after --help or a mistake. */
+void vd_train_request_parse(vd_arguments *arguments, vd_train_request *asked);
+
+#endif

@@ -567,6 +567,7 @@ varden_code varden_trainer_run(varden_trainer *trainer, size_t feed_count,
                                varden_tensor **results, varden_status *status);
 
 #include "varden/parameters.h"
+#include "varden/tables.h"
 
 #ifdef __cplusplus
 }

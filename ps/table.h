@@ -35,7 +35,9 @@ typedef struct {
     int64_t admit_after; /* An id gets a row in the Nth update that names it. */
     int64_t max_pending; /* Ids of this part that are being counted. The stalest are forgotten. */
     int64_t max_age;     /* A row goes once this many steps have passed without updating it. */
-    int64_t capacity; /* Rows of this part. The stalest go first, and among equals the low ids. */
+    /* Rows of the whole table, at least one for each part. A part keeps to its even share: its
+     * stalest rows go first, and among equals those with low ids. */
+    int64_t capacity;
 } vd_table_spec;
 
 VD_NODISCARD vd_code vd_table_check_spec(const vd_table_spec *spec, vd_error *err);

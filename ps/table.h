@@ -75,6 +75,9 @@ typedef struct {
 
 vd_table_status vd_table_status_of(vd_table *table);
 
+/* The error for using a part that is not initialized. */
+vd_code vd_table_uninitialized(const vd_table *table, vd_error *err);
+
 /* Writes `width` floats for each id, which may repeat. Fails unless that is the part's width. */
 VD_NODISCARD vd_code vd_table_lookup(vd_table *table, const int64_t *ids, int64_t count,
                                      int64_t width, float *rows, vd_error *err);

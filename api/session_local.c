@@ -74,7 +74,7 @@ vd_code vd_local_backend(vd_task *task, bool owned, const Tensorflow__ConfigProt
     *local = (local_backend){{extend, run, initialize, list_devices, reset, free_backend},
                              owned ? task : NULL,
                              session,
-                             {task->worker->self->text, VD_NEVER}};
+                             {task->worker->self->text, VD_NEVER, .waits = &task->worker->waits}};
     *out = &local->base;
     return VD_OK;
 }

@@ -6,6 +6,7 @@
 
 #include "common/cpu.h"
 #include "common/memory.h"
+#include "common/pool_limit.h"
 
 /* A vd_parallel_for in progress. It lives on its caller's stack. */
 typedef struct loop {
@@ -146,6 +147,14 @@ void vd_pool_submit(vd_pool *pool, vd_job *job)
     *(pool->first ? &pool->last->next : &pool->first) = job;
     pool->last = job;
     recruit_and_unlock(pool, 1);
+}
+
+void vd_pool_widen(vd_pool *pool, int max_threads)
+{
+    pthread_mutex_lock(&pool->mutex);
+    int added = VD_MAX(max_threads - pool->max_threads, 0);
+    pool->max_threads += added;
+    recruit_and_unlock(pool, pool->first ? added : 0);
 }
 
 bool vd_pool_is_behind(vd_pool *pool)

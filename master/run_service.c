@@ -161,7 +161,8 @@ static void run_piece(vd_job *job)
 static void watch_client(run_call *call, int64_t timeout_ms)
 {
     vd_patience patience = {call->session->master->worker->self->text,
-                            vd_request_time_limit(call->request), &call->gone};
+                            vd_request_time_limit(call->request), &call->gone,
+                            .waits = &call->session->master->worker->waits};
     call->patience =
         vd_patience_within(patience, timeout_ms ? timeout_ms : call->session->timeout_ms);
     if (!vd_request_on_cancel(call->request, client_left, call))

@@ -186,7 +186,9 @@ vd_code vd_session_extend(vd_session *session, const Tensorflow__GraphDef *def, 
 
 vd_patience vd_while_open(const vd_session *session, const vd_patience *patience)
 {
-    return (vd_patience){patience->who, patience->deadline, patience->gone, &session->closed};
+    vd_patience limited = *patience;
+    limited.closed = &session->closed;
+    return limited;
 }
 
 vd_code vd_session_keep(vd_session *session, vd_map *map, void *object, int64_t *handle,

@@ -80,7 +80,7 @@ vd_master_step *vd_master_step_new(vd_session *session, vd_plan *plan, vd_time d
         part *p = &step->parts[i];
         *p = (part){step, &plan->remote.items[i]};
         if (p->plan->is_varden)
-            p->link = vd_links_get(worker->transport->links, p->plan->member->address);
+            p->link = vd_transport_link(worker->transport, p->plan->member);
     }
     return step;
 }

@@ -1,5 +1,6 @@
 #include "master/task.h"
 
+#include "common/rpc/health.h"
 #include "master/coordinator.h"
 #include "master/services.h"
 #include "master/step.h"
@@ -22,7 +23,8 @@ static vd_code serve(vd_task *task, const char *address, vd_error *err)
 {
     vd_worker *worker = task->worker;
     vd_services *services = &task->services;
-    *services = (vd_services){vd_arena_new(), worker->blocking, worker->self->text};
+    *services = (vd_services){vd_arena_new(), &worker->waits, worker->self->text};
+    vd_add_health_service(services);
     vd_add_master_service(services, task->master);
     vd_add_worker_service(services, worker);
     vd_add_coordinator_service(services, task->master);

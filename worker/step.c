@@ -45,7 +45,7 @@ static vd_run *new_run(vd_step *step, vd_program *program, vd_transport *transpo
         run->gates[g].assignments_left = program->gate_assignments.items[g];
     run->peers = vd_alloc(program->peers.count, sizeof *run->peers);
     for (size_t p = 0; p < program->peers.count; p++)
-        run->peers[p].link = vd_links_get(transport->links, program->peers.items[p]->address);
+        run->peers[p].link = vd_transport_link(transport, program->peers.items[p]);
     vd_dataflow_start(&run->flow, program);
     return run;
 }

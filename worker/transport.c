@@ -45,7 +45,7 @@ void vd_transport_tell(vd_transport *transport, const vd_member *member, const c
 {
     vd_rope rope = {0};
     vd_rope_append_message(&rope, request);
-    vd_call_options options = {.deadline = vd_now() + 30 * VD_SECOND};
+    vd_call_options options = {.deadline = vd_now() + 30 * VD_SECOND, .unwatched = true};
     vd_error err;
     /* It fails only when the task is stopping, and then the peer cleans up after a timeout. */
     if (vd_channel_start(vd_transport_callee(transport, member).channel, path, &rope, &options,

@@ -23,6 +23,12 @@ vd_transport *vd_transport_new(vd_buffers *buffers, const vd_identity *self,
 /* After vd_rpc_stop. Accepts NULL. */
 void vd_transport_free(vd_transport *transport);
 
+/* As vd_links_get. */
+static inline vd_link *vd_transport_link(vd_transport *transport, const vd_member *member)
+{
+    return vd_links_get(transport->links, member->text, member->address);
+}
+
 /* The channel lasts as long as the transport, and the names as long as `member`. */
 vd_callee vd_transport_callee(vd_transport *transport, const vd_member *member);
 

@@ -4,6 +4,7 @@
 
 #include "common/cpu.h"
 #include "common/hash.h"
+#include "common/rpc/watch.h"
 #include "worker/link_events.h"
 #include "worker/pins.h"
 
@@ -35,15 +36,19 @@ vd_worker *vd_worker_new(const vd_task_config *config, bool has_socket)
         .files = &worker->files,
     };
     worker->blocking = vd_pool_new(MAX_BLOCKING_THREADS);
+    vd_waits_init(&worker->waits, worker->blocking, MAX_BLOCKING_THREADS);
     worker->request_ids = vd_request_ids_new();
     pthread_mutex_init(&worker->mutex, NULL);
     vd_worker_add_session(
         worker, "",
         vd_worker_session_new(&worker->env, config->cluster, config->member, false, "", 0));
     vd_identity identity = {self->address, self->text, worker->incarnation, config->seed};
-    if (has_socket)
+    if (has_socket) {
         worker->transport =
             vd_transport_new(worker->env.buffers, &identity, &vd_worker_link_events, worker);
+        vd_rpc_set_peer_timeout(worker->transport->rpc, self->text,
+                                config->server.peer_timeout_ms * VD_MILLISECOND);
+    }
     return worker;
 }
 

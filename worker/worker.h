@@ -33,7 +33,8 @@ typedef struct {
     vd_op_table *ops;
     vd_file_root files;
     vd_environment env;
-    vd_pool *blocking;       /* For work that waits, or that would hold up steps. */
+    vd_pool *blocking; /* For work that waits, or that would hold up steps. */
+    vd_waits waits;
     vd_transport *transport; /* NULL on a task with no socket. */
     vd_request_ids *request_ids;
     vd_link_listener listener;

@@ -15,6 +15,7 @@ struct vd_channel {
     vd_object base;
     vd_rpc *rpc;
     char *address, *target;
+    vd_pulse pulse;
     pthread_mutex_t mutex;
     connection *current;
 };
@@ -36,7 +37,7 @@ static connection *new_connection(const vd_channel *channel)
                                                      "The address is not of the form host:port");
         return c;
     }
-    c->channel = vd_grpc_channel(channel->rpc->tls, channel->address, channel->target);
+    c->channel = vd_grpc_channel(channel->rpc, channel->address, channel->target);
     return c;
 }
 
@@ -85,6 +86,20 @@ vd_rpc *vd_channel_rpc(const vd_channel *channel)
 const char *vd_channel_address(const vd_channel *channel)
 {
     return channel->address;
+}
+
+vd_pulse *vd_channel_pulse(vd_channel *channel)
+{
+    return &channel->pulse;
+}
+
+void vd_channel_disconnect(vd_channel *channel)
+{
+    pthread_mutex_lock(&channel->mutex);
+    connection *old = channel->current;
+    channel->current = NULL;
+    pthread_mutex_unlock(&channel->mutex);
+    vd_unref(old);
 }
 
 void vd_dial(vd_channel *channel, const char *path, const vd_call_options *options,

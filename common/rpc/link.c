@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "common/hash.h"
+#include "common/rpc/watch.h"
 #include "common/wire/frame_coding.h"
 #include "common/wire/tensor_proto.h"
 
@@ -26,7 +27,7 @@ struct vd_links {
 struct vd_link {
     vd_object base;
     uint64_t id;
-    char *address; /* The peer's, as dialled or as it says. */
+    char *task, *address; /* The peer's, as dialled or as it says. */
 
     /* Set before anyone else can see the link. */
     vd_stream *sender;
@@ -60,6 +61,7 @@ static void destroy(vd_object *object)
     vd_unref(link->second);
     vd_unref(link->peer_arena);
     pthread_mutex_destroy(&link->mutex);
+    free(link->task);
     free(link->address);
     free(link);
 }
@@ -67,11 +69,12 @@ static void destroy(vd_object *object)
 static const vd_class link_class = {"link", destroy};
 
 /* The caller must send a hello on `sender`. */
-static vd_link *new_link(const char *address, vd_stream *sender)
+static vd_link *new_link(const char *task, const char *address, vd_stream *sender)
 {
     vd_link *link = VD_NEW(vd_link);
     vd_object_init(&link->base, &link_class);
     link->id = vd_random_id();
+    link->task = vd_strdup(task);
     link->address = vd_strdup(address);
     link->sender = vd_ref(sender);
     link->open_ends = 1;
@@ -101,10 +104,9 @@ static void take_down(vd_link *link, vd_code code, const char *reason)
         pthread_mutex_unlock(&link->mutex);
         return;
     }
-    const vd_identity *peer = vd_link_peer(link);
     vd_error_set(&link->why, code == VD_FAILED_PRECONDITION ? code : VD_UNAVAILABLE,
-                 "The link to %s%s%s is down: %s", peer ? peer->task : "",
-                 peer && *link->address ? " at " : "", link->address, reason);
+                 "The link to %s%s%s is down: %s", link->task, *link->address ? " at " : "",
+                 link->address, reason);
     atomic_store(&link->down, true);
     vd_frame_writer unsent = link->writer;
     link->writer = (vd_frame_writer){0};
@@ -209,7 +211,7 @@ static void adopt(end *e, const vd_hello *hello, vd_arena *arena)
         e->link = vd_ref(old);
         old = NULL;
     } else {
-        e->link = new_link(address, e->stream);
+        e->link = new_link(hello->from.task, address, e->stream);
         meet(e->link, hello, arena);
         if (listed)
             vd_map_put_text(&links->by_address, address, vd_ref(e->link));
@@ -218,6 +220,8 @@ static void adopt(end *e, const vd_hello *hello, vd_arena *arena)
     if (old)
         vd_link_close(old, "the peer has connected anew");
     vd_unref(old);
+    if (*address)
+        vd_stream_watch(e->stream, address);
     send_hello(links, e->link, e->stream, "");
 }
 
@@ -344,11 +348,11 @@ vd_method vd_links_method(vd_links *links)
     return (vd_method){.path = VD_LINK_PATH, .context = links, .stream = accept_stream};
 }
 
-static vd_link *dial(vd_links *links, const char *address)
+static vd_link *dial(vd_links *links, const char *task, const char *address)
 {
     vd_channel *channel = vd_channel_new(links->rpc, address);
     vd_stream *stream = vd_stream_new(channel, VD_LINK_PATH);
-    vd_link *link = new_link(address, stream);
+    vd_link *link = new_link(task, address, stream);
     if (start_end(links, stream, link))
         send_hello(links, link, stream, address);
     else
@@ -358,12 +362,12 @@ static vd_link *dial(vd_links *links, const char *address)
     return link;
 }
 
-vd_link *vd_links_get(vd_links *links, const char *address)
+vd_link *vd_links_get(vd_links *links, const char *task, const char *address)
 {
     pthread_mutex_lock(&links->mutex);
     vd_link *link = vd_map_get_text(&links->by_address, address);
     if (!link || !vd_link_is_up(link, NULL)) {
-        link = dial(links, address);
+        link = dial(links, task, address);
         vd_unref(vd_map_put_text(&links->by_address, address, link));
     }
     vd_ref(link);

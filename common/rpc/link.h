@@ -40,10 +40,10 @@ void vd_links_tidy(vd_links *links, vd_time now);
 /* The row of the method table that accepts peers' streams. */
 vd_method vd_links_method(vd_links *links);
 
-/* A new reference to the link with the task at `address`, dialling if none is up. It never waits:
+/* A new reference to the link with `task` at `address`, dialling if none is up. It never waits:
  * frames can be added at once, and the link goes down if the peer is not there. After vd_rpc_stop
  * the link is down from the start, with no on_down. */
-vd_link *vd_links_get(vd_links *links, const char *address);
+vd_link *vd_links_get(vd_links *links, const char *task, const char *address);
 
 /* Queues a frame, holding a reference to its tensor. It may leave at once, but is only sure to
  * after vd_link_flush. Fails with the link's error if that is down, and for a tensor whose type

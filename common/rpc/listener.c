@@ -1,5 +1,7 @@
 /* The server. Methods are registered with gRPC, so that a unary call arrives as one event with its
  * body. Each has one acceptor waiting, and a last acceptor takes the paths that we lack. */
+#include <string.h>
+
 #include "common/rpc/address.h"
 #include "common/rpc/runtime.h"
 
@@ -97,6 +99,9 @@ static void add_acceptor(vd_listener *listener, const vd_method *method)
     a->arrival = (vd_event){call_arrived, a};
     if (method) {
         a->method = *method;
+        a->arrival.is_urgent = strcmp(method->path, VD_HEALTH_CHECK_PATH) == 0;
+        if (a->arrival.is_urgent)
+            listener->rpc->watcher.answers_checks = true;
         a->registration = grpc_server_register_method(
             listener->server, method->path, NULL,
             method->unary ? GRPC_SRM_PAYLOAD_READ_INITIAL_BYTE_BUFFER : GRPC_SRM_PAYLOAD_NONE, 0);
@@ -127,8 +132,7 @@ static vd_code start(vd_rpc *rpc, const char *address, const vd_method *methods,
     vd_listener *listener = VD_NEW(vd_listener);
     vd_object_init(&listener->base, &listener_class);
     listener->rpc = rpc;
-    grpc_channel_args settings = vd_grpc_settings();
-    listener->server = grpc_server_create(&settings, NULL);
+    listener->server = vd_grpc_server(rpc);
     grpc_server_register_completion_queue(listener->server, rpc->queue, NULL);
     grpc_server_credentials *credentials = vd_grpc_server_credentials(rpc->tls);
     int bound = grpc_server_add_http2_port(listener->server, numeric, credentials);

@@ -5,6 +5,7 @@ struct vd_outgoing {
     vd_object base;
     vd_rpc *rpc;
     vd_dialled dialled;
+    vd_watched watched;
     vd_received response;
     vd_event ended;
     vd_response_fn *done;
@@ -25,14 +26,22 @@ static void ended(void *owner, bool ok)
 {
     (void)ok; /* True of failed calls too. */
     vd_outgoing *call = owner;
+    vd_watch_end(&call->watched);
     if (!vd_dialled_is_over(&call->dialled, &call->ended))
         return;
     vd_error status;
     vd_dialled_status(&call->dialled, &status);
+    vd_watch_note(call->dialled.channel, status.code);
     if (status.code == VD_OK && !call->response.buffer)
         vd_error_set(&status, VD_INTERNAL, "The peer's answer has no message");
     call->done(call->context, &status, vd_received_open(&call->response));
     vd_received_release(&call->response);
+}
+
+static void give_up(vd_watched *watched, const vd_error *why)
+{
+    grpc_call_cancel_with_status(VD_CONTAINER(watched, vd_outgoing, watched)->dialled.call,
+                                 (grpc_status_code)why->code, why->message, NULL);
 }
 
 vd_code vd_channel_start(vd_channel *channel, const char *path, vd_rope *request,
@@ -60,6 +69,10 @@ vd_code vd_channel_start(vd_channel *channel, const char *path, vd_rope *request
         {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &made->response.buffer},
     };
     vd_dial(channel, path, options, &made->dialled, ops + 3);
+    made->watched =
+        (vd_watched){.give_up = give_up, .may_be_absent = options && options->wait_for_ready};
+    if (!options || !options->unwatched)
+        vd_watch_begin(&made->watched, channel);
     if (call)
         *call = vd_ref(made);
     vd_rpc_submit(rpc, made->dialled.call, ops, VD_COUNT(ops), &made->ended);

@@ -18,9 +18,10 @@ vd_patience vd_patience_within(vd_patience patience, int64_t milliseconds)
     return patience;
 }
 
-vd_code vd_await(vd_latch *latch, const vd_patience *patience, const char *what, vd_error *err)
+static vd_code endure(vd_latch *latch, const vd_patience *patience, const char *what, vd_time began,
+                      vd_error *err)
 {
-    vd_time began = vd_now(), now = began, next_report = first_report;
+    vd_time now = began, next_report = first_report;
     while (!vd_latch_wait(latch, VD_MIN(patience->deadline, now + check_interval))) {
         now = vd_now();
         if (now >= patience->deadline)
@@ -34,6 +35,15 @@ vd_code vd_await(vd_latch *latch, const vd_patience *patience, const char *what,
         }
     }
     return VD_OK;
+}
+
+vd_code vd_await(vd_latch *latch, const vd_patience *patience, const char *what, vd_error *err)
+{
+    vd_wait wait = {what, vd_now()};
+    vd_waits_add(patience->waits, &wait);
+    vd_code rc = endure(latch, patience, what, wait.since, err);
+    vd_waits_remove(patience->waits, &wait);
+    return rc;
 }
 
 typedef struct {

@@ -4,6 +4,7 @@
 
 #include "common/latch.h"
 #include "common/rpc/rpc.h"
+#include "common/waits.h"
 
 typedef struct {
     const char *who; /* Is waiting, for the log. NULL to wait in silence. */
@@ -11,6 +12,7 @@ typedef struct {
     /* Either is set when nobody wants the result any more: the caller has gone, or what the wait
      * is part of has been closed. Both may be NULL. */
     const atomic_bool *gone, *closed;
+    vd_waits *waits; /* Of the task whose thread this is, or NULL. */
 } vd_patience;
 
 static inline bool vd_is_given_up(const vd_patience *patience)

@@ -95,6 +95,7 @@ vd_channel *vd_channel_new(vd_rpc *rpc, const char *address);
 typedef struct {
     vd_time deadline;    /* 0 or VD_NEVER for none. */
     bool wait_for_ready; /* An absent peer is waited for, until DEADLINE_EXCEEDED. */
+    bool unwatched;      /* A silent peer does not end it: see watch.h. */
 } vd_call_options;
 
 /* `status->code` is VD_OK on success. Both arguments last only until the callback returns. */

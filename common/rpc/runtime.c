@@ -41,12 +41,8 @@ void vd_rpc_submit(vd_rpc *rpc, grpc_call *call, const grpc_op *ops, size_t coun
     (void)refusal;
 }
 
-/* False once the queue has been shut down. */
-static bool run_next(vd_rpc *rpc, vd_time deadline)
+void vd_rpc_run_event(vd_rpc *rpc, grpc_event next)
 {
-    grpc_event next = grpc_completion_queue_next(rpc->queue, vd_time_to_grpc(deadline), NULL);
-    if (next.type != GRPC_OP_COMPLETE)
-        return next.type != GRPC_QUEUE_SHUTDOWN;
     /* The gate's counter orders this after the thread that started the batch. gRPC does too, but
      * in a way that ThreadSanitizer cannot see. */
     atomic_load(&rpc->inside);
@@ -55,7 +51,15 @@ static bool run_next(vd_rpc *rpc, vd_time deadline)
         event.run(event.owner, next.success);
     vd_unref(event.owner);
     vd_rpc_leave(rpc);
-    return true;
+}
+
+/* False once the queue has been shut down. */
+static bool run_next(vd_rpc *rpc, vd_time deadline)
+{
+    grpc_event next = vd_rpc_next_event(rpc, vd_time_to_grpc(deadline));
+    if (next.type == GRPC_OP_COMPLETE)
+        vd_rpc_run_event(rpc, next);
+    return next.type != GRPC_QUEUE_SHUTDOWN;
 }
 
 void vd_rpc_drive(vd_rpc *rpc, vd_time deadline)
@@ -84,6 +88,7 @@ static void destroy(vd_object *object)
     pthread_mutex_destroy(&rpc->mutex);
     pthread_mutex_destroy(&rpc->stop_mutex);
     pthread_cond_destroy(&rpc->emptied);
+    vd_watcher_end(&rpc->watcher);
     vd_tls_free(rpc->tls);
     free(rpc);
     grpc_shutdown();
@@ -108,6 +113,7 @@ vd_rpc *vd_rpc_new_undriven(void)
     grpc_init();
     rpc->queue = grpc_completion_queue_create_for_next(NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    vd_watcher_start(rpc);
     return rpc;
 }
 
@@ -141,6 +147,7 @@ vd_code vd_rpc_open(const char *tls_folder, vd_rpc **out, vd_error *err)
 
 static void stop(vd_rpc *rpc)
 {
+    vd_watcher_stop(rpc);
     if (!rpc->has_thread)
         start_thread(rpc);
     atomic_fetch_add(&rpc->inside, 1);

@@ -15,6 +15,7 @@
 #include "common/pool.h"
 #include "common/rpc/rpc.h"
 #include "common/rpc/tls.h"
+#include "common/rpc/watcher.h"
 
 /* A gRPC call that we make, listed so that vd_rpc_stop can cancel it. */
 typedef struct vd_dialled {
@@ -37,6 +38,7 @@ struct vd_rpc {
     vd_tls *tls; /* NULL for plaintext. */
     vd_pool *inquests;
     atomic_int open_calls, open_streams; /* That we serve. */
+    vd_watcher watcher;
     atomic_bool stopping;
     atomic_long inside;
     pthread_mutex_t mutex; /* For `emptied` and `dialled`. */
@@ -51,12 +53,14 @@ struct vd_rpc {
 typedef struct {
     void (*run)(void *owner, bool ok);
     void *owner;
+    bool is_urgent; /* It may run on another thread while the I/O thread is kept. */
 } vd_event;
 
 /* runtime.c */
 
 VD_NODISCARD bool vd_rpc_enter(vd_rpc *rpc);
 void vd_rpc_leave(vd_rpc *rpc);
+void vd_rpc_run_event(vd_rpc *rpc, grpc_event next);
 
 /* From inside the gate. The first returns the tag to give to gRPC, the second starts a batch.
  * The owner is held until the event has run. */
@@ -65,11 +69,10 @@ void vd_rpc_submit(vd_rpc *rpc, grpc_call *call, const grpc_op *ops, size_t coun
 
 /* translate.c */
 
-/* The settings of every server and channel. */
-grpc_channel_args vd_grpc_settings(void);
+grpc_server *vd_grpc_server(const vd_rpc *rpc);
 
-/* `tls` is NULL for plaintext. `address` is as it was given, and `target` as gRPC takes it. */
-grpc_channel *vd_grpc_channel(const vd_tls *tls, const char *address, const char *target);
+/* `address` is as it was given, and `target` as gRPC takes it. */
+grpc_channel *vd_grpc_channel(const vd_rpc *rpc, const char *address, const char *target);
 grpc_server_credentials *vd_grpc_server_credentials(const vd_tls *tls);
 
 gpr_timespec vd_time_to_grpc(vd_time deadline);
@@ -92,6 +95,10 @@ void vd_received_release(vd_received *received);
 
 vd_rpc *vd_channel_rpc(const vd_channel *channel);
 const char *vd_channel_address(const vd_channel *channel);
+vd_pulse *vd_channel_pulse(vd_channel *channel);
+
+/* Later calls get a new connection. */
+void vd_channel_disconnect(vd_channel *channel);
 
 /* From inside the gate. Makes `dialled->call`, and fills VD_DIAL_OPS ops that begin the call and
  * complete when it is over. */

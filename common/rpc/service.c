@@ -37,7 +37,8 @@ static void serve(const binding *method, vd_request *request, const atomic_bool 
     vd_error err;
     vd_exchange x = {.context = method->context,
                      .arena = vd_arena_new(),
-                     .patience = {method->services->who, vd_request_time_limit(request), gone},
+                     .patience = {method->services->who, vd_request_time_limit(request), gone,
+                                  .waits = method->services->waits},
                      .err = &err};
     x.response = vd_message_new(x.arena, method->row->response_type);
     err.code = vd_reader_unpack(vd_request_body(request), x.arena, method->row->request_type,
@@ -77,7 +78,7 @@ static void accept_call(void *context, vd_request *request)
     call->request = request;
     if (!vd_request_on_cancel(request, client_left, call))
         client_left(call);
-    vd_pool_submit(method->services->blocking, &call->job);
+    vd_pool_submit(method->services->waits->pool, &call->job);
 }
 
 void vd_services_add(vd_services *services, const vd_service_row *rows, size_t count, void *context)

@@ -26,7 +26,7 @@ typedef struct {
 /* The method table of a server, being put together. */
 typedef struct {
     vd_arena *arena; /* Must last until the server has stopped, and so must the next two. */
-    vd_pool *blocking;
+    vd_waits *waits; /* Its pool serves the calls that may block. */
     const char *who;
     VD_VEC(vd_method) methods;
 } vd_services;

@@ -10,6 +10,7 @@ struct vd_stream {
     vd_channel *channel; /* NULL on the server's side. */
     char *path;
     vd_dialled dialled;
+    vd_watched watched;
     grpc_call *call;
     const vd_stream_events *events;
     void *context;
@@ -173,6 +174,9 @@ static void was_read(void *owner, bool ok)
 {
     vd_stream *stream = owner;
     bool more = ok && stream->message.buffer;
+    if (more && stream->watched.channel)
+        atomic_store_explicit(&vd_channel_pulse(stream->watched.channel)->is_heard, true,
+                              memory_order_relaxed);
     if (more)
         stream->events->on_message(stream->context, vd_received_open(&stream->message));
     vd_received_release(&stream->message);
@@ -196,6 +200,7 @@ static void ended(void *owner, bool ok)
 {
     (void)ok;
     vd_stream *stream = owner;
+    vd_watch_end(&stream->watched);
     if (!stream->channel)
         stream->rpc->open_streams--;
     else if (!vd_dialled_is_over(&stream->dialled, &stream->ended))
@@ -210,11 +215,27 @@ static void ended(void *owner, bool ok)
     report_if_over(stream);
 }
 
+static void give_up(vd_watched *watched, const vd_error *why)
+{
+    vd_stream_close(VD_CONTAINER(watched, vd_stream, watched), why);
+}
+
+void vd_stream_watch(vd_stream *stream, const char *address)
+{
+    if (stream->call_over)
+        return;
+    vd_channel *channel = vd_channel_new(stream->rpc, address);
+    stream->watched.may_be_absent = true;
+    vd_watch_begin(&stream->watched, channel);
+    vd_unref(channel);
+}
+
 static vd_stream *new_stream(vd_rpc *rpc)
 {
     vd_stream *stream = VD_NEW(vd_stream);
     vd_object_init(&stream->base, &stream_class);
     stream->rpc = vd_ref(rpc);
+    stream->watched.give_up = give_up;
     stream->ended = (vd_event){ended, stream};
     stream->read = (vd_event){was_read, stream};
     stream->written = (vd_event){written, stream};
@@ -252,6 +273,7 @@ bool vd_stream_start(vd_stream *stream, const vd_stream_events *events, void *co
     if (stream->channel) {
         vd_dial(stream->channel, stream->path, NULL, &stream->dialled, ops);
         stream->call = stream->dialled.call;
+        vd_watch_begin(&stream->watched, stream->channel);
     }
     vd_rpc_submit(stream->rpc, stream->call, ops, stream->channel ? VD_DIAL_OPS : 2,
                   &stream->ended);

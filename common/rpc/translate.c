@@ -4,7 +4,8 @@
 
 #include "common/rpc/runtime.h"
 
-grpc_channel_args vd_grpc_settings(void)
+/* Of every server and channel, with room for one more. The caller frees `args`. */
+static grpc_channel_args settings_of(const vd_rpc *rpc, bool serves)
 {
 #define SET(name, number)                                                                          \
     {                                                                                              \
@@ -37,7 +38,18 @@ grpc_channel_args vd_grpc_settings(void)
         SET(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
     };
 #undef SET
-    return (grpc_channel_args){VD_COUNT(settings), (grpc_arg *)settings};
+    size_t count = VD_COUNT(settings);
+    grpc_arg *all = vd_alloc(count + VD_WATCH_SETTINGS + 1, sizeof *all);
+    memcpy(all, settings, sizeof settings);
+    return (grpc_channel_args){count + vd_watch_settings(rpc, serves, all + count), all};
+}
+
+grpc_server *vd_grpc_server(const vd_rpc *rpc)
+{
+    grpc_channel_args settings = settings_of(rpc, true);
+    grpc_server *server = grpc_server_create(&settings, NULL);
+    free(settings.args);
+    return server;
 }
 
 static grpc_channel_credentials *channel_credentials(const vd_tls *tls)
@@ -48,19 +60,18 @@ static grpc_channel_credentials *channel_credentials(const vd_tls *tls)
     return grpc_ssl_credentials_create_ex(tls->authority, &own, NULL, NULL);
 }
 
-grpc_channel *vd_grpc_channel(const vd_tls *tls, const char *address, const char *target)
+grpc_channel *vd_grpc_channel(const vd_rpc *rpc, const char *address, const char *target)
 {
-    grpc_channel_args settings = vd_grpc_settings();
-    grpc_arg *all = vd_alloc(settings.num_args + 1, sizeof *all);
-    settings.args = memcpy(all, settings.args, settings.num_args * sizeof *all);
+    const vd_tls *tls = rpc->tls;
+    grpc_channel_args settings = settings_of(rpc, false);
     if (tls)
-        all[settings.num_args++] =
+        settings.args[settings.num_args++] =
             (grpc_arg){GRPC_ARG_STRING, GRPC_SSL_TARGET_NAME_OVERRIDE_ARG,
                        .value.string = (char *)(tls->has_cluster_name ? VD_CLUSTER_NAME : address)};
     grpc_channel_credentials *credentials = channel_credentials(tls);
     grpc_channel *channel = grpc_channel_create(target, credentials, &settings);
     grpc_channel_credentials_release(credentials);
-    free(all);
+    free(settings.args);
     return channel;
 }
 

@@ -104,7 +104,7 @@ static int teardown(void **state)
 
 static vd_link *get(fixture *f, task *from, const char *address)
 {
-    vd_link *link = vd_links_get(from->links, address);
+    vd_link *link = vd_links_get(from->links, "the peer", address);
     vd_arena_keep(f->arena, link);
     vd_unref(link);
     return link;

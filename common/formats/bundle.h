@@ -18,6 +18,29 @@ typedef struct {
 VD_NODISCARD vd_code vd_bundle_write(const char *prefix, const vd_bundle_item *items, size_t count,
                                      vd_error *err);
 
+/* The same, a tensor or a chunk at a time. One thread at a time. After a failure it can only be
+ * freed. */
+typedef struct vd_bundle_writer vd_bundle_writer;
+
+VD_NODISCARD vd_code vd_bundle_writer_new(const char *prefix, vd_bundle_writer **out,
+                                          vd_error *err);
+
+/* Leaves no file behind unless it has committed. Accepts NULL. */
+void vd_bundle_writer_free(vd_bundle_writer *writer);
+
+VD_NODISCARD vd_code vd_bundle_add(vd_bundle_writer *writer, const vd_bundle_item *item,
+                                   vd_error *err);
+
+/* Starts a tensor of a plain type, or with `slice` a part of one. All its bytes are appended before
+ * the next one starts. */
+VD_NODISCARD vd_code vd_bundle_begin(vd_bundle_writer *writer, const char *name, vd_dtype dtype,
+                                     const vd_shape *shape, const vd_bundle_slice *slice,
+                                     vd_error *err);
+VD_NODISCARD vd_code vd_bundle_append(vd_bundle_writer *writer, const void *bytes, size_t size,
+                                      vd_error *err);
+
+VD_NODISCARD vd_code vd_bundle_commit(vd_bundle_writer *writer, vd_error *err);
+
 /* Moves the shards of the checkpoints `parts` under `prefix`, with one index. */
 VD_NODISCARD vd_code vd_bundle_merge(const char *const *parts, size_t count, const char *prefix,
                                      vd_error *err);
@@ -48,5 +71,22 @@ VD_NODISCARD vd_code vd_bundle_describe(const vd_bundle *bundle, const char *nam
  * passed its checksum before *out is set. */
 VD_NODISCARD vd_code vd_bundle_read(const vd_bundle *bundle, vd_buffers *buffers, const char *name,
                                     const vd_bundle_slice *slice, vd_tensor **out, vd_error *err);
+
+/* Reads several slices of one tensor, in one pass over what they need. Beside the results it holds
+ * only a chunk, except for strings. On failure it sets none of `out`. */
+VD_NODISCARD vd_code vd_bundle_read_slices(const vd_bundle *bundle, vd_buffers *buffers,
+                                           const char *name, const vd_bundle_slice *slices,
+                                           size_t count, vd_tensor **out, vd_error *err);
+
+/* The bytes of a plain tensor that was saved whole, from first to last. Reference-counted, and for
+ * one thread at a time. */
+typedef struct vd_bundle_cursor vd_bundle_cursor;
+
+VD_NODISCARD vd_code vd_bundle_cursor_new(const vd_bundle *bundle, const char *name,
+                                          vd_bundle_cursor **out, vd_error *err);
+
+/* The read that reaches the end checks the checksum: until then nothing that was read is sure. */
+VD_NODISCARD vd_code vd_bundle_cursor_read(vd_bundle_cursor *cursor, void *to, size_t size,
+                                           vd_error *err);
 
 #endif

@@ -123,6 +123,7 @@ typedef struct {
     int shards;
     vd_table_row *rows; /* In order, the header first. */
     size_t count;
+    int linked, moved; /* How many new files have names that no index on the disk may use. */
 } publication;
 
 static int by_key(const void *a, const void *b)
@@ -145,29 +146,32 @@ static vd_code draft_index(const publication *p, int shards, const char **path, 
     return vd_draft_close(&draft, err);
 }
 
-static vd_code switch_index(const publication *p, const char *draft, vd_error *err)
+/* The files that `unused` counts are in use once the index has been renamed. */
+static vd_code switch_index(const publication *p, const char *draft, int *unused, vd_error *err)
 {
     VD_TRY(vd_sync_folder(p->folder, err));
     if (rename(draft, p->index_path) != 0)
         return vd_file_error(err, "replace", p->index_path);
+    *unused = 0;
     return vd_sync_folder(p->folder, err);
 }
 
-static void remove_data(const publication *p, int shards)
+static void remove_data(const publication *p, int count, int shards)
 {
-    for (int i = 0; i < shards; i++)
+    for (int i = 0; i < count; i++)
         unlink(vd_bundle_data_path(p->arena, p->prefix, i, shards));
 }
 
 /* Frees the names of the old checkpoint's data files. */
-static vd_code step_aside(const publication *p, vd_error *err)
+static vd_code step_aside(publication *p, vd_error *err)
 {
-    remove_data(p, p->shards + 1);
-    for (int i = 0; i < p->shards; i++) {
-        if (link(p->data[i], vd_bundle_data_path(p->arena, p->prefix, i, p->shards + 1)) == 0)
+    remove_data(p, p->shards + 1, p->shards + 1);
+    for (; p->linked < p->shards; p->linked++) {
+        const char *data = p->data[p->linked];
+        if (link(data, vd_bundle_data_path(p->arena, p->prefix, p->linked, p->shards + 1)) == 0)
             continue;
         if (errno != EPERM && errno != EOPNOTSUPP && errno != ENOSYS)
-            return vd_file_error(err, "link", p->data[i]);
+            return vd_file_error(err, "link", data);
         /* On a file system without links, there is no checkpoint for a moment. */
         if (unlink(p->index_path) != 0)
             return vd_file_error(err, "remove", p->index_path);
@@ -175,7 +179,7 @@ static vd_code step_aside(const publication *p, vd_error *err)
     }
     const char *draft;
     VD_TRY(draft_index(p, p->shards + 1, &draft, err));
-    vd_code rc = switch_index(p, draft, err);
+    vd_code rc = switch_index(p, draft, &p->linked, err);
     if (rc != VD_OK)
         unlink(draft);
     return rc;
@@ -192,18 +196,20 @@ static int shards_at(const char *prefix)
     return shards;
 }
 
-static vd_code install(const publication *p, const char *draft, vd_error *err)
+static vd_code install(publication *p, const char *draft, vd_error *err)
 {
     int old_shards = shards_at(p->prefix);
     if (old_shards == p->shards) {
         VD_TRY(step_aside(p, err));
         old_shards++;
     }
-    for (int i = 0; i < p->shards; i++)
-        if (rename(p->data[i], vd_bundle_data_path(p->arena, p->prefix, i, p->shards)) != 0)
-            return vd_file_error(err, "move", p->data[i]);
-    VD_TRY(switch_index(p, draft, err));
-    remove_data(p, old_shards);
+    for (; p->moved < p->shards; p->moved++) {
+        const char *data = p->data[p->moved];
+        if (rename(data, vd_bundle_data_path(p->arena, p->prefix, p->moved, p->shards)) != 0)
+            return vd_file_error(err, "move", data);
+    }
+    VD_TRY(switch_index(p, draft, &p->moved, err));
+    remove_data(p, old_shards, old_shards);
     return VD_OK;
 }
 
@@ -222,7 +228,10 @@ vd_code vd_bundle_publish(vd_arena *arena, const char *prefix, const char *const
     const char *draft;
     VD_TRY(draft_index(&p, shards, &draft, err));
     vd_code rc = install(&p, draft, err);
-    if (rc != VD_OK)
+    if (rc != VD_OK) {
         unlink(draft);
+        remove_data(&p, p.linked, shards + 1);
+        remove_data(&p, p.moved, shards);
+    }
     return rc;
 }

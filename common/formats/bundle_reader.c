@@ -6,6 +6,8 @@
 #include "common/wire/tensor_proto.h"
 #include "common/wire/varint.h"
 
+enum { CHUNK_BYTES = 1 << 20 };
+
 /* A stored slice, or a tensor that was stored whole. */
 typedef struct {
     vd_bundle_slice slice;
@@ -18,6 +20,9 @@ typedef struct {
     vd_buffers *buffers;
     vd_arena *arena;
     vd_bundle_info info;
+    const vd_bundle_slice *wanted;
+    size_t count;
+    vd_tensor **results; /* One for each wanted slice, which the arena holds. */
     VD_VEC(piece) pieces; /* Those that hold something wanted. */
     vd_error *err;
 } reading;
@@ -63,15 +68,60 @@ static vd_code damaged(const reading *r, const char *path, const char *why)
     return vd_file_damaged(r->err, path, why);
 }
 
-static vd_code open_shard(const reading *r, const vd_bundle_entry *entry, vd_input_file *file)
+struct vd_bundle_cursor {
+    vd_object base;
+    vd_arena *arena;
+    vd_input_file file;
+    uint64_t offset, left;
+    uint32_t crc, stored_crc;
+};
+
+static void destroy_cursor(vd_object *object)
+{
+    vd_bundle_cursor *cursor = (vd_bundle_cursor *)object;
+    close(cursor->file.fd);
+    vd_unref(cursor->arena);
+    free(cursor);
+}
+
+static const vd_class cursor_class = {"bundle cursor", destroy_cursor};
+
+static vd_code open_entry(const reading *r, const vd_bundle_entry *entry, vd_bundle_cursor **out)
 {
     const char *path =
         vd_bundle_data_path(r->arena, r->bundle->prefix, entry->shard_id, r->bundle->shards);
-    VD_TRY(vd_input_file_open(path, file, r->err));
-    vd_code rc = vd_input_file_check(file, (uint64_t)entry->offset, (uint64_t)entry->size, r->err);
-    if (rc != VD_OK)
-        close(file->fd);
+    vd_input_file file;
+    VD_TRY(vd_input_file_open(path, &file, r->err));
+    vd_bundle_cursor *cursor = VD_NEW(vd_bundle_cursor);
+    *cursor = (vd_bundle_cursor){.arena = vd_ref(r->arena),
+                                 .file = file,
+                                 .offset = (uint64_t)entry->offset,
+                                 .left = (uint64_t)entry->size,
+                                 .stored_crc = entry->crc32c};
+    vd_object_init(&cursor->base, &cursor_class);
+    vd_code rc = vd_input_file_check(&file, cursor->offset, cursor->left, r->err);
+    if (rc == VD_OK)
+        *out = cursor;
+    else
+        vd_unref(cursor);
     return rc;
+}
+
+static vd_code wrong_checksum(const vd_bundle_cursor *cursor, vd_error *err)
+{
+    return vd_file_damaged(err, cursor->file.path, "Checksum does not match");
+}
+
+vd_code vd_bundle_cursor_read(vd_bundle_cursor *cursor, void *to, size_t size, vd_error *err)
+{
+    if (size > cursor->left)
+        return vd_file_damaged(err, cursor->file.path, "a tensor is shorter than it should be");
+    VD_TRY(vd_input_file_read_summed(&cursor->file, cursor->offset, to, size, &cursor->crc, err));
+    cursor->offset += size;
+    cursor->left -= size;
+    return cursor->left || vd_crc_mask(cursor->crc) == cursor->stored_crc
+               ? VD_OK
+               : wrong_checksum(cursor, err);
 }
 
 /* Checks that its bytes exist, so that nothing is allocated on the word of the index alone. */
@@ -82,24 +132,29 @@ static vd_code add_piece(reading *r, const vd_bundle_slice *slice, const vd_bund
     if ((vd_dtype)entry->dtype != r->info.dtype || !vd_shape_equal(&shape, &slice->shape) ||
         vd_check_content(r->info.dtype, &shape, (uint64_t)entry->size, r->err) != VD_OK)
         return damaged(r, r->bundle->index_path, "an entry's type, shape and size disagree");
-    vd_input_file file;
-    VD_TRY(open_shard(r, entry, &file));
-    close(file.fd);
+    vd_bundle_cursor *cursor;
+    VD_TRY(open_entry(r, entry, &cursor));
+    vd_unref(cursor);
     VD_ARENA_PUSH(r->arena, &r->pieces, (piece){*slice, entry});
     return VD_OK;
 }
 
-static vd_code find_pieces(reading *r, const vd_bundle_entry *entry, const vd_bundle_slice *wanted)
+static vd_code find_pieces(reading *r, const vd_bundle_entry *entry)
 {
     vd_bundle_slice slice = vd_bundle_slice_all(&r->info.shape);
     if (!entry->n_slices)
         return add_piece(r, &slice, entry);
-    int64_t missing = vd_shape_product(&wanted->shape, 0, wanted->shape.rank);
+    int64_t *found = vd_arena_alloc(r->arena, r->count, sizeof *found);
     for (size_t i = 0; i < entry->n_slices; i++) {
         if (!vd_bundle_slice_from_proto(entry->slices[i], &r->info.shape, &slice))
             return damaged(r, r->bundle->index_path, "a slice lies outside its tensor");
-        int64_t overlap = vd_bundle_slice_overlap(&slice, wanted);
-        if (overlap == 0)
+        bool is_wanted = false;
+        for (size_t k = 0; k < r->count; k++) {
+            int64_t overlap = vd_bundle_slice_overlap(&slice, &r->wanted[k]);
+            found[k] += overlap;
+            is_wanted |= overlap > 0;
+        }
+        if (!is_wanted)
             continue;
         for (size_t k = 0; k < r->pieces.count; k++)
             if (vd_bundle_slice_overlap(&slice, &r->pieces.items[k].slice))
@@ -109,12 +164,12 @@ static vd_code find_pieces(reading *r, const vd_bundle_entry *entry, const vd_bu
         if (!row)
             return damaged(r, r->bundle->index_path, "a slice has no entry");
         VD_TRY(add_piece(r, &slice, row->message));
-        missing -= overlap;
     }
-    if (missing)
-        return vd_fail(r->err, VD_INVALID_ARGUMENT,
-                       "%s does not have sufficient slices for the part that is asked for",
-                       r->bundle->prefix);
+    for (size_t k = 0; k < r->count; k++)
+        if (found[k] != vd_shape_product(&r->wanted[k].shape, 0, r->info.shape.rank))
+            return vd_fail(r->err, VD_INVALID_ARGUMENT,
+                           "%s does not have sufficient slices for the part that is asked for",
+                           r->bundle->prefix);
     return VD_OK;
 }
 
@@ -142,84 +197,132 @@ static bool parse_strings(vd_tensor *tensor, const uint8_t *lengths, size_t size
     return at == end;
 }
 
-static vd_code fill(const reading *r, const vd_input_file *file, const vd_bundle_entry *entry,
-                    vd_tensor *tensor)
+/* Fills `tensor` with the next elements. Strings are read all at once. */
+static vd_code fill(const reading *r, vd_bundle_cursor *cursor, vd_tensor *tensor)
 {
-    bool strings = tensor->dtype == VD_STRING, sound = true;
-    vd_tensor *bytes = NULL;
-    if (strings)
-        VD_TRY(vd_tensor_new(NULL, VD_U8, VD_SHAPE(entry->size), &bytes, r->err));
-    void *to = strings ? bytes->data : tensor->data;
-    size_t size = (size_t)entry->size;
-    uint32_t crc = 0;
-    vd_code rc = vd_input_file_read(file, (uint64_t)entry->offset, to, size, r->err);
-    if (rc == VD_OK && strings)
-        sound = parse_strings(tensor, to, size, &crc);
-    else if (rc == VD_OK)
-        crc = vd_crc32c(0, to, size);
+    if (tensor->dtype != VD_STRING) {
+        VD_TRY(vd_bundle_cursor_read(cursor, tensor->data, vd_tensor_bytes(tensor), r->err));
+        vd_normalize_bools(tensor);
+        return VD_OK;
+    }
+    vd_tensor *bytes;
+    VD_TRY(vd_tensor_new(NULL, VD_U8, VD_SHAPE((int64_t)cursor->left), &bytes, r->err));
+    uint32_t crc;
+    vd_code rc = vd_input_file_read(&cursor->file, cursor->offset, bytes->data, cursor->left, r->err);
+    if (rc == VD_OK && (!parse_strings(tensor, bytes->data, cursor->left, &crc) ||
+                        vd_crc_mask(crc) != cursor->stored_crc))
+        rc = wrong_checksum(cursor, r->err);
     vd_unref(bytes);
-    VD_TRY(rc);
-    if (!sound || vd_crc_mask(crc) != entry->crc32c)
-        return damaged(r, file->path, "Checksum does not match");
-    vd_normalize_bools(tensor);
-    return VD_OK;
-}
-
-static vd_code read_piece(const reading *r, const piece *p, vd_tensor **out)
-{
-    vd_input_file file;
-    VD_TRY(open_shard(r, p->entry, &file));
-    vd_tensor *tensor = NULL;
-    vd_code rc = vd_tensor_new(r->buffers, r->info.dtype, &p->slice.shape, &tensor, r->err);
-    if (rc == VD_OK)
-        rc = fill(r, &file, p->entry, tensor);
-    close(file.fd);
-    if (rc == VD_OK)
-        *out = tensor;
-    else
-        vd_unref(tensor);
     return rc;
 }
 
-static vd_code read_slice(reading *r, const vd_bundle_entry *entry, const vd_bundle_slice *wanted,
-                          vd_tensor **out)
+/* Reads the rows of a piece that `run` names, and copies them to the results that want them. */
+static vd_code deal_run(const reading *r, vd_bundle_cursor *cursor, const vd_bundle_slice *run)
 {
-    if (!vd_shape_equal(&wanted->whole, &r->info.shape))
-        return vd_fail(r->err, VD_INVALID_ARGUMENT,
-                       "shape in shape_and_slice spec %s does not match the shape stored in "
-                       "checkpoint: %s",
-                       VD_SHAPE_TEXT(&wanted->whole), VD_SHAPE_TEXT(&r->info.shape));
+    vd_tensor *chunk;
+    VD_TRY(vd_tensor_new(r->buffers, r->info.dtype, &run->shape, &chunk, r->err));
+    vd_code rc = fill(r, cursor, chunk);
+    for (size_t k = 0; k < r->count && rc == VD_OK; k++)
+        if (vd_bundle_slice_overlap(&r->wanted[k], run))
+            vd_bundle_slice_copy(r->results[k], &r->wanted[k], chunk, run);
+    vd_unref(chunk);
+    return rc;
+}
+
+/* One checksum covers the whole piece, so what nobody wants is read too. */
+static vd_code deal_piece(const reading *r, vd_bundle_cursor *cursor, const vd_bundle_slice *stored)
+{
+    size_t takers = 0, taker = 0;
+    for (size_t k = 0; k < r->count; k++) {
+        if (vd_bundle_slice_overlap(&r->wanted[k], stored)) {
+            takers++;
+            taker = k;
+        }
+    }
+    const vd_bundle_slice *wanted = &r->wanted[taker];
+    if (takers == 1 && vd_shape_equal(&wanted->shape, &stored->shape) &&
+        vd_bundle_slice_overlap(wanted, stored) == r->results[taker]->count)
+        return fill(r, cursor, r->results[taker]);
+    if (r->info.dtype == VD_STRING || stored->shape.rank == 0 || cursor->left == 0)
+        return deal_run(r, cursor, stored);
+
+    int64_t rows = stored->shape.dims[0];
+    int64_t rows_at_once = VD_MAX(CHUNK_BYTES / ((int64_t)cursor->left / rows), 1);
+    vd_bundle_slice run = *stored;
+    for (int64_t done = 0; done < rows; done += rows_at_once) {
+        run.start[0] = stored->start[0] + done;
+        run.shape.dims[0] = VD_MIN(rows_at_once, rows - done);
+        VD_TRY(deal_run(r, cursor, &run));
+    }
+    return VD_OK;
+}
+
+static vd_code read_slices(reading *r, const vd_bundle_entry *entry)
+{
+    for (size_t k = 0; k < r->count; k++)
+        if (!vd_shape_equal(&r->wanted[k].whole, &r->info.shape))
+            return vd_fail(r->err, VD_INVALID_ARGUMENT,
+                           "shape in shape_and_slice spec %s does not match the shape stored in "
+                           "checkpoint: %s",
+                           VD_SHAPE_TEXT(&r->wanted[k].whole), VD_SHAPE_TEXT(&r->info.shape));
     vd_dtype dtype = r->info.dtype;
     if (!vd_dtype_size(dtype) || (!vd_dtype_is_plain(dtype) && dtype != VD_STRING))
         return vd_fail(r->err, VD_UNIMPLEMENTED, "varden cannot restore the type %s (%d)",
                        vd_dtype_name(dtype), (int)dtype);
-    VD_TRY(find_pieces(r, entry, wanted));
-    if (r->pieces.count == 1 && vd_shape_equal(&r->pieces.items[0].slice.shape, &wanted->shape))
-        return read_piece(r, &r->pieces.items[0], out);
-
-    vd_tensor *tensor;
-    VD_TRY(vd_tensor_new(r->buffers, dtype, &wanted->shape, &tensor, r->err));
-    vd_arena_keep(r->arena, tensor);
-    vd_unref(tensor);
-    for (size_t i = 0; i < r->pieces.count; i++) {
-        vd_tensor *stored;
-        VD_TRY(read_piece(r, &r->pieces.items[i], &stored));
-        vd_bundle_slice_copy(tensor, wanted, stored, &r->pieces.items[i].slice);
-        vd_unref(stored);
+    VD_TRY(find_pieces(r, entry));
+    r->results = vd_arena_alloc(r->arena, r->count, sizeof *r->results);
+    for (size_t k = 0; k < r->count; k++) {
+        VD_TRY(vd_tensor_new(r->buffers, dtype, &r->wanted[k].shape, &r->results[k], r->err));
+        vd_arena_keep(r->arena, r->results[k]);
+        vd_unref(r->results[k]);
     }
-    *out = vd_ref(tensor);
+    for (size_t i = 0; i < r->pieces.count; i++) {
+        vd_bundle_cursor *cursor;
+        VD_TRY(open_entry(r, r->pieces.items[i].entry, &cursor));
+        vd_code rc = deal_piece(r, cursor, &r->pieces.items[i].slice);
+        vd_unref(cursor);
+        VD_TRY(rc);
+    }
     return VD_OK;
+}
+
+vd_code vd_bundle_read_slices(const vd_bundle *bundle, vd_buffers *buffers, const char *name,
+                              const vd_bundle_slice *slices, size_t count, vd_tensor **out,
+                              vd_error *err)
+{
+    reading r = {.bundle = bundle, .buffers = buffers, .wanted = slices, .count = count, .err = err};
+    const vd_bundle_entry *entry;
+    VD_TRY(look_up(bundle, name, &entry, &r.info, err));
+    r.arena = vd_arena_new();
+    vd_code rc = count ? read_slices(&r, entry) : VD_OK;
+    for (size_t k = 0; k < count && rc == VD_OK; k++)
+        out[k] = vd_ref(r.results[k]);
+    vd_unref(r.arena);
+    return vd_error_wrap(err, rc, "tensor_name = %s", name);
 }
 
 vd_code vd_bundle_read(const vd_bundle *bundle, vd_buffers *buffers, const char *name,
                        const vd_bundle_slice *slice, vd_tensor **out, vd_error *err)
 {
-    reading r = {.bundle = bundle, .buffers = buffers, .err = err};
+    vd_bundle_info info;
+    VD_TRY(vd_bundle_describe(bundle, name, &info, err));
+    vd_bundle_slice all = vd_bundle_slice_all(&info.shape);
+    return vd_bundle_read_slices(bundle, buffers, name, slice ? slice : &all, 1, out, err);
+}
+
+vd_code vd_bundle_cursor_new(const vd_bundle *bundle, const char *name, vd_bundle_cursor **out,
+                             vd_error *err)
+{
+    reading r = {.bundle = bundle, .err = err};
     const vd_bundle_entry *entry;
     VD_TRY(look_up(bundle, name, &entry, &r.info, err));
-    vd_bundle_slice all = vd_bundle_slice_all(&r.info.shape);
+    if (entry->n_slices || !vd_dtype_is_plain(r.info.dtype))
+        return vd_fail(err, VD_INVALID_ARGUMENT, "%s in %s is not one run of numbers", name,
+                       bundle->prefix);
     r.arena = vd_arena_new();
-    vd_code rc = read_slice(&r, entry, slice ? slice : &all, out);
+    vd_code rc = find_pieces(&r, entry);
+    if (rc == VD_OK)
+        rc = open_entry(&r, entry, out);
     vd_unref(r.arena);
     return vd_error_wrap(err, rc, "tensor_name = %s", name);
 }

@@ -9,9 +9,6 @@
 #include "common/wire/unpack.h"
 #include "common/wire/varint.h"
 
-/* Small enough to be still in the cache when it is written, after its checksum. */
-enum { RUN_BYTES = 256 << 10 };
-
 /* An index in the making. */
 typedef struct {
     vd_arena *arena;
@@ -57,42 +54,81 @@ static vd_bundle_entry *new_entry(vd_arena *arena, vd_dtype dtype, const vd_shap
     return entry;
 }
 
-/* `entry` gets the one that will locate the item's bytes. */
-static vd_code add_item(index_builder *index, const vd_bundle_item *item, vd_bundle_entry **entry,
-                        vd_error *err)
+struct vd_bundle_writer {
+    index_builder index;
+    const char *prefix;
+    vd_draft file;
+    vd_bundle_entry *entry; /* Of the tensor that is being written. */
+    uint32_t crc;
+    uint64_t owed; /* Its bytes that have yet to come. */
+};
+
+static void end_index(index_builder *index)
 {
-    const vd_tensor *tensor = item->tensor;
-    const vd_bundle_slice *slice = item->slice;
-    if (!*item->name)
+    vd_map_clear(&index->entries, NULL);
+    vd_unref(index->arena);
+}
+
+vd_code vd_bundle_writer_new(const char *prefix, vd_bundle_writer **out, vd_error *err)
+{
+    vd_bundle_writer *writer = VD_NEW(vd_bundle_writer);
+    vd_arena *arena = writer->index.arena = vd_arena_new();
+    writer->prefix = vd_arena_strdup(arena, prefix);
+    vd_code rc = vd_make_folder(vd_folder_of(arena, prefix), err);
+    if (rc == VD_OK)
+        rc = vd_draft_open(arena, vd_bundle_data_path(arena, prefix, 0, 1), &writer->file, err);
+    if (rc == VD_OK)
+        *out = writer;
+    else
+        vd_bundle_writer_free(writer);
+    return rc;
+}
+
+void vd_bundle_writer_free(vd_bundle_writer *writer)
+{
+    if (!writer)
+        return;
+    vd_draft_abandon(&writer->file);
+    end_index(&writer->index);
+    free(writer);
+}
+
+static vd_code end_tensor(vd_bundle_writer *writer, vd_error *err)
+{
+    if (writer->owed)
+        return vd_fail(err, VD_DATA_LOSS, "A tensor for %s lacks its last %llu bytes",
+                       writer->prefix, (unsigned long long)writer->owed);
+    if (writer->entry) {
+        writer->entry->crc32c = vd_crc_mask(writer->crc);
+        writer->entry->size = (int64_t)writer->file.size - writer->entry->offset;
+    }
+    return VD_OK;
+}
+
+static vd_code begin_tensor(vd_bundle_writer *writer, const char *name, vd_dtype dtype,
+                            const vd_shape *shape, const vd_bundle_slice *slice, vd_error *err)
+{
+    index_builder *index = &writer->index;
+    VD_TRY(end_tensor(writer, err));
+    if (!*name)
         return vd_fail(err, VD_INVALID_ARGUMENT, "A tensor in a checkpoint needs a name");
-    if (!vd_dtype_is_plain(tensor->dtype) && tensor->dtype != VD_STRING)
-        return vd_fail(err, VD_UNIMPLEMENTED, "%s has the type %s, which varden cannot save",
-                       item->name, vd_dtype_name(tensor->dtype));
-    if (slice && !vd_shape_equal(&slice->shape, &tensor->shape))
+    if (slice && !vd_shape_equal(&slice->shape, shape))
         return vd_fail(err, VD_INVALID_ARGUMENT,
                        "Slice in shape_and_slice specification does not match the shape of the "
                        "tensor to save: %s has the shape %s, and its slice %s",
-                       item->name, VD_SHAPE_TEXT(&tensor->shape), VD_SHAPE_TEXT(&slice->shape));
-    vd_bytes key = {strlen(item->name), (uint8_t *)item->name};
+                       name, VD_SHAPE_TEXT(shape), VD_SHAPE_TEXT(&slice->shape));
+    vd_bytes key = {strlen(name), (uint8_t *)vd_arena_strdup(index->arena, name)};
     if (slice && !vd_shape_equal(&slice->shape, &slice->whole)) {
-        vd_bundle_entry *whole = new_entry(index->arena, tensor->dtype, &slice->whole);
+        vd_bundle_entry *whole = new_entry(index->arena, dtype, &slice->whole);
         whole->slices = vd_arena_alloc(index->arena, 1, sizeof *whole->slices);
         whole->slices[whole->n_slices++] = vd_bundle_slice_to_proto(index->arena, slice);
         VD_TRY(add_entry(index, key, whole, err));
-        key = vd_bundle_slice_key(index->arena, item->name, slice);
+        key = vd_bundle_slice_key(index->arena, name, slice);
     }
-    *entry = new_entry(index->arena, tensor->dtype, &tensor->shape);
-    return add_entry(index, key, *entry, err);
-}
-
-static uint32_t write_bytes(vd_draft *file, uint32_t crc, const void *data, size_t size)
-{
-    for (size_t done = 0, run; done < size; done += run) {
-        run = VD_MIN(size - done, (size_t)RUN_BYTES);
-        crc = vd_crc32c(crc, (const char *)data + done, run);
-        vd_draft_write(file, (const char *)data + done, run);
-    }
-    return crc;
+    writer->entry = new_entry(index->arena, dtype, shape);
+    writer->entry->offset = (int64_t)writer->file.size;
+    writer->crc = 0;
+    return add_entry(index, key, writer->entry, err);
 }
 
 static uint32_t write_strings(vd_draft *file, const vd_string *strings, int64_t count)
@@ -104,51 +140,70 @@ static uint32_t write_strings(vd_draft *file, const vd_string *strings, int64_t 
         crc = vd_bundle_crc_length(crc, strings[i].size);
     }
     uint32_t of_lengths = vd_crc_mask(crc);
-    crc = write_bytes(file, crc, &of_lengths, sizeof of_lengths);
+    crc = vd_draft_write_summed(file, crc, &of_lengths, sizeof of_lengths);
     for (int64_t i = 0; i < count; i++)
-        crc = write_bytes(file, crc, strings[i].data, strings[i].size);
+        crc = vd_draft_write_summed(file, crc, strings[i].data, strings[i].size);
     return crc;
 }
 
-static vd_code write_bundle(index_builder *index, const char *prefix, const vd_bundle_item *items,
-                            size_t count, vd_error *err)
+vd_code vd_bundle_begin(vd_bundle_writer *writer, const char *name, vd_dtype dtype,
+                        const vd_shape *shape, const vd_bundle_slice *slice, vd_error *err)
 {
-    vd_arena *arena = index->arena;
-    vd_bundle_entry **entries = vd_arena_alloc(arena, count, sizeof *entries);
-    for (size_t i = 0; i < count; i++)
-        VD_TRY(add_item(index, &items[i], &entries[i], err));
-    VD_TRY(vd_make_folder(vd_folder_of(arena, prefix), err));
-    vd_draft file;
-    VD_TRY(vd_draft_open(arena, vd_bundle_data_path(arena, prefix, 0, 1), &file, err));
-    for (size_t i = 0; i < count; i++) {
-        const vd_tensor *tensor = items[i].tensor;
-        entries[i]->offset = (int64_t)file.size;
-        entries[i]->crc32c =
-            vd_crc_mask(tensor->dtype == VD_STRING
-                            ? write_strings(&file, tensor->data, tensor->count)
-                            : write_bytes(&file, 0, tensor->data, vd_tensor_bytes(tensor)));
-        entries[i]->size = (int64_t)file.size - entries[i]->offset;
-    }
-    VD_TRY(vd_draft_close(&file, err));
-    vd_code rc =
-        vd_bundle_publish(arena, prefix, &file.path, 1, index->rows.items, index->rows.count, err);
-    if (rc != VD_OK)
-        unlink(file.path);
-    return rc;
+    if (!vd_dtype_size(dtype) || !vd_dtype_is_plain(dtype))
+        return vd_fail(err, VD_UNIMPLEMENTED, "%s has the type %s, which varden cannot save", name,
+                       vd_dtype_name(dtype));
+    int64_t count;
+    VD_TRY(vd_shape_count(shape, &count, err));
+    VD_TRY(begin_tensor(writer, name, dtype, shape, slice, err));
+    writer->owed = (uint64_t)count * vd_dtype_size(dtype);
+    return VD_OK;
 }
 
-static vd_code end_index(index_builder *index, vd_code rc)
+vd_code vd_bundle_append(vd_bundle_writer *writer, const void *bytes, size_t size, vd_error *err)
 {
-    vd_map_clear(&index->entries, NULL);
-    vd_unref(index->arena);
+    if (size > writer->owed)
+        return vd_fail(err, VD_INVALID_ARGUMENT, "A tensor for %s has more bytes than its shape",
+                       writer->prefix);
+    writer->owed -= size;
+    writer->crc = vd_draft_write_summed(&writer->file, writer->crc, bytes, size);
+    return vd_draft_check(&writer->file, err);
+}
+
+vd_code vd_bundle_add(vd_bundle_writer *writer, const vd_bundle_item *item, vd_error *err)
+{
+    const vd_tensor *tensor = item->tensor;
+    if (tensor->dtype != VD_STRING) {
+        VD_TRY(vd_bundle_begin(writer, item->name, tensor->dtype, &tensor->shape, item->slice, err));
+        return vd_bundle_append(writer, tensor->data, vd_tensor_bytes(tensor), err);
+    }
+    VD_TRY(begin_tensor(writer, item->name, VD_STRING, &tensor->shape, item->slice, err));
+    writer->crc = write_strings(&writer->file, tensor->data, tensor->count);
+    return vd_draft_check(&writer->file, err);
+}
+
+vd_code vd_bundle_commit(vd_bundle_writer *writer, vd_error *err)
+{
+    const index_builder *index = &writer->index;
+    VD_TRY(end_tensor(writer, err));
+    VD_TRY(vd_draft_close(&writer->file, err));
+    vd_code rc = vd_bundle_publish(index->arena, writer->prefix, &writer->file.path, 1,
+                                   index->rows.items, index->rows.count, err);
+    if (rc != VD_OK)
+        unlink(writer->file.path);
     return rc;
 }
 
 vd_code vd_bundle_write(const char *prefix, const vd_bundle_item *items, size_t count,
                         vd_error *err)
 {
-    index_builder index = {.arena = vd_arena_new()};
-    return end_index(&index, write_bundle(&index, prefix, items, count, err));
+    vd_bundle_writer *writer = NULL;
+    vd_code rc = vd_bundle_writer_new(prefix, &writer, err);
+    for (size_t i = 0; i < count && rc == VD_OK; i++)
+        rc = vd_bundle_add(writer, &items[i], err);
+    if (rc == VD_OK)
+        rc = vd_bundle_commit(writer, err);
+    vd_bundle_writer_free(writer);
+    return rc;
 }
 
 /* Merging */
@@ -209,5 +264,7 @@ static vd_code merge(index_builder *index, const char *const *parts, size_t coun
 vd_code vd_bundle_merge(const char *const *parts, size_t count, const char *prefix, vd_error *err)
 {
     index_builder index = {.arena = vd_arena_new()};
-    return end_index(&index, merge(&index, parts, count, prefix, err));
+    vd_code rc = merge(&index, parts, count, prefix, err);
+    end_index(&index);
+    return rc;
 }

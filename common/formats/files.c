@@ -1,12 +1,17 @@
 #include "common/formats/files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/formats/checksum.h"
 #include "common/hash.h"
+
+/* Small enough to stay in the cache between its checksum and its copy. */
+static const size_t longest_run = 256 << 10;
 
 static vd_code code_of(int number)
 {
@@ -79,6 +84,20 @@ vd_code vd_sync_folder(const char *path, vd_error *err)
     return rc;
 }
 
+vd_code vd_list_folder(vd_arena *arena, const char *path, vd_file_names *names, vd_error *err)
+{
+    DIR *folder = opendir(path);
+    if (!folder)
+        return vd_file_error(err, "open", path);
+    *names = (vd_file_names){0};
+    for (struct dirent *entry; errno = 0, (entry = readdir(folder));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            VD_ARENA_PUSH(arena, names, vd_arena_strdup(arena, entry->d_name));
+    vd_code rc = errno ? vd_file_error(err, "list", path) : VD_OK;
+    closedir(folder);
+    return rc;
+}
+
 vd_code vd_input_file_open(const char *path, vd_input_file *file, vd_error *err)
 {
     /* Without O_NONBLOCK, a pipe of that name would hold the thread for ever. */
@@ -120,6 +139,17 @@ vd_code vd_input_file_read(const vd_input_file *file, uint64_t offset, void *to,
     return VD_OK;
 }
 
+vd_code vd_input_file_read_summed(const vd_input_file *file, uint64_t offset, void *to, size_t size,
+                                  uint32_t *crc, vd_error *err)
+{
+    for (size_t done = 0, run; done < size; done += run) {
+        run = VD_MIN(size - done, longest_run);
+        VD_TRY(vd_input_file_read(file, offset + done, (char *)to + done, run, err));
+        *crc = vd_crc32c(*crc, (char *)to + done, run);
+    }
+    return VD_OK;
+}
+
 vd_code vd_draft_open(vd_arena *arena, const char *final_path, vd_draft *draft, vd_error *err)
 {
     const char *path =
@@ -135,15 +165,39 @@ void vd_draft_write(vd_draft *draft, const void *data, size_t size)
     draft->size += size;
 }
 
+uint32_t vd_draft_write_summed(vd_draft *draft, uint32_t crc, const void *data, size_t size)
+{
+    for (size_t done = 0, run; done < size && !draft->failure; done += run) {
+        run = VD_MIN(size - done, longest_run);
+        crc = vd_crc32c(crc, (const char *)data + done, run);
+        vd_draft_write(draft, (const char *)data + done, run);
+    }
+    return crc;
+}
+
+vd_code vd_draft_check(const vd_draft *draft, vd_error *err)
+{
+    errno = draft->failure;
+    return draft->failure ? vd_file_error(err, "write", draft->path) : VD_OK;
+}
+
+void vd_draft_abandon(vd_draft *draft)
+{
+    if (!draft->stream)
+        return;
+    fclose(draft->stream);
+    draft->stream = NULL;
+    unlink(draft->path);
+}
+
 vd_code vd_draft_close(vd_draft *draft, vd_error *err)
 {
     if (!draft->failure && (fflush(draft->stream) != 0 || fsync(fileno(draft->stream)) != 0))
         draft->failure = errno;
     if (fclose(draft->stream) != 0 && !draft->failure)
         draft->failure = errno;
-    if (!draft->failure)
-        return VD_OK;
-    unlink(draft->path);
-    errno = draft->failure;
-    return vd_file_error(err, "write", draft->path);
+    draft->stream = NULL;
+    if (draft->failure)
+        unlink(draft->path);
+    return vd_draft_check(draft, err);
 }

@@ -20,6 +20,11 @@ VD_NODISCARD vd_code vd_make_folder(const char *path, vd_error *err);
 /* Makes renames in the folder survive a crash. */
 VD_NODISCARD vd_code vd_sync_folder(const char *path, vd_error *err);
 
+/* The names in a folder, in no order and without "." and "..". They live in `arena`. */
+typedef VD_VEC(const char *) vd_file_names;
+VD_NODISCARD vd_code vd_list_folder(vd_arena *arena, const char *path, vd_file_names *names,
+                                    vd_error *err);
+
 /* A regular file, open for reading. It borrows `path`, and the caller closes `fd`. */
 typedef struct {
     const char *path;
@@ -35,6 +40,10 @@ VD_NODISCARD vd_code vd_input_file_check(const vd_input_file *file, uint64_t off
 VD_NODISCARD vd_code vd_input_file_read(const vd_input_file *file, uint64_t offset, void *to,
                                         size_t size, vd_error *err);
 
+/* The same, and extends the CRC-32C `*crc` by the bytes. */
+VD_NODISCARD vd_code vd_input_file_read_summed(const vd_input_file *file, uint64_t offset, void *to,
+                                               size_t size, uint32_t *crc, vd_error *err);
+
 /* A file written under a temporary name, for the caller to rename or remove. */
 typedef struct {
     const char *path;
@@ -47,6 +56,15 @@ typedef struct {
 VD_NODISCARD vd_code vd_draft_open(vd_arena *arena, const char *final_path, vd_draft *draft,
                                    vd_error *err);
 void vd_draft_write(vd_draft *draft, const void *data, size_t size);
+
+/* The same, and extends the CRC-32C `crc` by the bytes. */
+uint32_t vd_draft_write_summed(vd_draft *draft, uint32_t crc, const void *data, size_t size);
+
+/* Reports a write that has failed, so that a long job can stop early. */
+VD_NODISCARD vd_code vd_draft_check(const vd_draft *draft, vd_error *err);
+
+/* Removes the file, unless the draft has been closed or never opened. */
+void vd_draft_abandon(vd_draft *draft);
 
 /* Brings the bytes to the disk. If that or any write failed, the file is removed. */
 VD_NODISCARD vd_code vd_draft_close(vd_draft *draft, vd_error *err);

@@ -19,4 +19,7 @@ vd_image *vd_image_take(vd_store *store);
  * out meanwhile, and installs an image only once. */
 void vd_image_install(vd_image *image, vd_store *store);
 
+/* The same, but leaves alone what the image lacks. */
+void vd_image_assign(vd_image *image, vd_store *store);
+
 #endif

@@ -34,3 +34,12 @@ file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(varden_bench ${bench_sources})
 target_link_libraries(varden_bench PRIVATE test_support)
 add_dependencies(varden_bench varden)
+
+# Each large/NAME.c is a program that is too long for ctest, and is run by hand.
+file(GLOB large_sources CONFIGURE_DEPENDS large/*.c)
+foreach(file ${large_sources})
+  get_filename_component(name ${file} NAME_WE)
+  add_executable(${name} ${file})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_dependencies(${name} varden)
+endforeach()

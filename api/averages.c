@@ -1,9 +1,10 @@
 /* Exponential moving averages of variables. */
 #include "api/optimizer.h"
+#include "api/parts.h"
 
 varden_output *varden_moving_average(varden_graph *graph, varden_output *variable)
 {
-    const vd_variable *v = vd_variable_of(graph, variable, "average");
+    const vd_variable *v = vd_dense_variable_of(graph, variable, "average");
     return v ? vd_variable_companion(graph, v, "ExponentialMovingAverage", NULL) : NULL;
 }
 
@@ -26,12 +27,15 @@ varden_op *varden_update_averages(varden_graph *graph, double decay, size_t coun
 {
     if (!vd_is_decay(graph, "An average's decay", decay))
         return NULL;
+    bool is_default = !variables;
     vd_list_or(graph, VARDEN_TRAINABLE_VARIABLES, &count, &variables);
     varden_output *kept = varden_scalar(graph, VARDEN_FLOAT64, decay);
-    varden_op **updates = VD_GRAPH_ARRAY(graph, varden_op *, count);
-    for (size_t i = 0; i < count; i++) {
-        const vd_variable *variable = vd_variable_of(graph, variables[i], "average");
-        updates[i] = variable ? vd_update_average(graph, variable, kept) : NULL;
+    vd_outputs leaves = vd_leaves(graph, count, variables);
+    vd_ops updates = {0};
+    for (size_t i = 0; i < leaves.count; i++) {
+        const vd_variable *variable = vd_variable_of(graph, leaves.items[i], "average");
+        if (variable && !(variable->table && is_default))
+            VD_ARENA_PUSH(graph->nodes->arena, &updates, vd_update_average(graph, variable, kept));
     }
-    return varden_group(graph, count, updates);
+    return varden_group(graph, updates.count, updates.items);
 }

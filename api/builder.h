@@ -51,7 +51,7 @@ void vd_scope_colocate(varden_graph *g, const varden_output *output);
 void vd_scope_control(varden_graph *g, varden_op *op);
 void vd_scope_region(varden_graph *g, vd_region *region); /* Also drops the controls. */
 
-/* Enters a scope beside a variable: on its device, and under its name. */
+/* Enters a scope beside a variable: on its device (a whole's first part's), and under its name. */
 vd_scope *vd_scope_beside(varden_graph *g, const vd_variable *variable);
 
 /* Conds and loops. */
@@ -124,11 +124,15 @@ void vd_variable_attach(varden_op *op);
 /* The variable that `output` is. Otherwise the graph fails, saying "Cannot VERB". */
 vd_variable *vd_variable_of(varden_graph *g, varden_output *output, const char *verb);
 
+/* The same, refusing a table. */
+vd_variable *vd_dense_variable_of(varden_graph *g, varden_output *output, const char *verb);
+
 /* The same for one whose whole shape is known. */
 vd_variable *vd_sized_variable_of(varden_graph *g, varden_output *output, const char *verb);
 
 /* The global variable "NAME/SUFFIX", made on first use, of the same kind and on the same device.
- * It starts at `fill`, or if that is NULL at the value of `variable`. */
+ * It starts at `fill`, or if that is NULL at the value of `variable`. That of a part is the same
+ * part of its whole's companion. */
 varden_output *vd_variable_companion(varden_graph *g, const vd_variable *variable,
                                      const char *suffix, varden_initializer *fill);
 

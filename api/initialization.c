@@ -1,5 +1,5 @@
 /* Ops that initialize variables, and that tell whether they are initialized. */
-#include "api/builder.h"
+#include "api/parts.h"
 
 static const vd_variable *with_initializer(varden_graph *g, varden_output *output)
 {
@@ -61,8 +61,10 @@ static void give_initial(varden_graph *g, varden_output *const *arguments, varde
 varden_output *varden_initialized_value(varden_graph *graph, varden_output *variable)
 {
     const vd_variable *v = with_initializer(graph, variable);
-    if (!v)
+    if (!v || !vd_dense_variable_of(graph, variable, "take the initialized value of"))
         return NULL;
+    if (v->part_count)
+        return vd_join_each(graph, "initialized_value", v, varden_initialized_value);
     vd_scope *outer = vd_scope_beside(graph, v);
     varden_output *value;
     varden_cond(graph, "initialized_value", vd_is_initialized(graph, v), give, give_initial,
@@ -71,13 +73,26 @@ varden_output *varden_initialized_value(varden_graph *graph, varden_output *vari
     return value;
 }
 
-varden_output *vd_is_initialized(varden_graph *g, const vd_variable *variable)
+static varden_output *has_value(varden_graph *g, const vd_variable *variable)
 {
     vd_scope *outer = vd_scope_beside(g, variable);
     const char *type = variable->is_ref ? "IsVariableInitialized" : "VarIsInitializedOp";
-    varden_output *check = vd_finish(vd_begin(g, type, "is_initialized", 1, &variable->handle));
+    varden_output *check =
+        variable->table ? variable->table->is_initialized(g, variable)
+                        : vd_finish(vd_begin(g, type, "is_initialized", 1, &variable->handle));
     g->scope = outer;
     return check;
+}
+
+varden_output *vd_is_initialized(varden_graph *g, const vd_variable *variable)
+{
+    if (!variable->part_count)
+        return has_value(g, variable);
+    varden_output **checks = VD_GRAPH_ARRAY(g, varden_output *, variable->part_count);
+    for (int k = 0; k < variable->part_count; k++)
+        checks[k] = has_value(g, variable->parts[k]);
+    varden_output *each = varden_call(g, "Pack", (size_t)variable->part_count, checks);
+    return VD_CALL(g, "All", each, vd_int32(g, 0));
 }
 
 static varden_output *names_of_uninitialized(varden_graph *g, const vd_outputs *variables)

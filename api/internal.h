@@ -34,7 +34,7 @@ typedef struct vd_table_hooks vd_table_hooks; /* See api/parts.h. */
 
 /* A plain variable, which has a node of its own, or a whole: a split variable or a table, which is
  * a list of parts (common/layout.h). Each part is a plain variable, and is in no collection. Users
- * see only wholes, which have no `handle` and no `is_initialized`.
+ * see only wholes, which have no `handle`, `is_initialized` or `initial`.
  *
  * `is_initialized`, `initial` and `initializer` are NULL for a variable node from varden_build. */
 struct vd_variable {

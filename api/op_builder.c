@@ -2,6 +2,7 @@
  * attrs, and checks its types and shapes. */
 #include "api/op_builder.h"
 
+#include "api/parts.h"
 #include "api/shapes/rules.h"
 
 bool vd_builder_is_open(const varden_op_builder *builder)
@@ -116,7 +117,10 @@ static varden_output *resolve(varden_op_builder *b, const vd_port_spec *port, va
 {
     const vd_variable *variable = input->variable;
     bool is_ordered = b->scope->region || b->scope->controls.count;
-    if (variable && (port->is_ref || port->dtype == VD_RESOURCE))
+    bool asks_for_variable = vd_asks_for_variable(port);
+    if (vd_whole_of(input) && (asks_for_variable || variable->table))
+        return vd_refuse_whole(b, variable);
+    if (variable && asks_for_variable)
         input = variable->handle;
     else if (variable && input == variable->value && input != variable->handle && is_ordered)
         input = varden_read(b->graph, input);
@@ -274,7 +278,8 @@ varden_op *varden_build_finish(varden_op_builder *builder)
         return NULL;
     builder->finished = true;
     vd_scope *outer = resume(builder);
-    varden_op *op = add(builder);
+    const vd_variable *whole = vd_whole_asked_for(builder);
+    varden_op *op = whole ? vd_build_on_parts(builder, whole) : add(builder);
     builder->graph->scope = outer;
     return vd_build_ok(builder->graph) ? op : NULL;
 }

@@ -18,4 +18,10 @@ struct varden_op_builder {
 /* Whether the builder exists, can still be changed, and has a sound graph. */
 bool vd_builder_is_open(const varden_op_builder *builder);
 
+/* Whether an input takes a variable itself, and not its value. */
+static inline bool vd_asks_for_variable(const vd_port_spec *port)
+{
+    return port->is_ref || port->dtype == VD_RESOURCE;
+}
+
 #endif

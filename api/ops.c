@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "api/builder.h"
+#include "api/parts.h"
 
 varden_output *varden_placeholder(varden_graph *graph, const char *name, varden_dtype dtype,
                                   int rank, const int64_t *dims)
@@ -213,6 +213,9 @@ varden_output *varden_gather(varden_graph *graph, varden_output *x, varden_outpu
     const vd_variable *variable = x->variable;
     if (!variable)
         return VD_CALL(graph, "GatherV2", x, indices, vd_int32(graph, 0));
+    if (variable->part_count)
+        return variable->table ? variable->table->gather(graph, variable, indices)
+                               : vd_gather_parts(graph, variable, indices, false);
     vd_scope *outer = vd_scope_enter(graph);
     vd_scope_colocate(graph, x);
     varden_output *rows =

@@ -1,6 +1,9 @@
 /* Optimizers: their slots, and the ops that update variables where they live. */
 #include "api/optimizer.h"
 
+#include "api/parts.h"
+#include "common/layout.h"
+
 static const struct {
     const char *name;
     size_t slots;
@@ -71,8 +74,8 @@ vd_outputs vd_optimizer_slots(const varden_optimizer *optimizer, const vd_variab
     varden_graph *g = optimizer->graph;
     vd_outputs slots = {0};
     for (size_t i = 0; i < kinds[optimizer->kind].slots; i++) {
-        const char *suffix =
-            i ? vd_arena_format(g->nodes->arena, "%s_%zu", optimizer->name, i) : optimizer->name;
+        /* What follows the variable's name and a slash. */
+        const char *suffix = vd_slot_name(g->nodes->arena, "", optimizer->name, (int)i) + 1;
         VD_ARENA_PUSH(g->nodes->arena, &slots,
                       vd_variable_companion(g, variable, suffix,
                                             varden_init_constant(g, optimizer->slot_start)));
@@ -168,6 +171,11 @@ varden_op *vd_optimizer_apply(const varden_optimizer *optimizer, const vd_descen
     varden_op **updates = VD_GRAPH_ARRAY(g, varden_op *, descent->count);
     for (size_t i = 0; i < descent->count; i++) {
         const vd_variable *variable = descent->variables[i];
+        if (variable->table) {
+            updates[i] = variable->table->update(optimizer, variable, descent->gradients[i], step,
+                                                 descent->ready);
+            continue;
+        }
         if (!scalars[variable->dtype].count)
             scalars[variable->dtype] = vd_optimizer_scalars(optimizer, step, variable->dtype);
         updates[i] = update(optimizer, variable, descent->gradients[i], &scalars[variable->dtype],
@@ -218,7 +226,8 @@ static bool select_trained(varden_graph *g, size_t count, varden_output *const *
             continue;
         vd_shape *shape = &gradients[i].values->shape;
         if (vd_map_put_text(&seen, variable->name, variable))
-            vd_build_fail(g, VD_INVALID_ARGUMENT, "Variable '%s' is listed twice", variable->name);
+            vd_build_fail(g, VD_INVALID_ARGUMENT, "Variable '%s' is listed twice",
+                          (variable->whole ? variable->whole : variable)->name);
         else if (!gradients[i].rows && !vd_shape_merge(shape, &variable->shape, NULL))
             vd_build_fail(g, VD_INVALID_ARGUMENT, "Variable '%s' has shape %s, but its gradient %s",
                           variable->name, VD_SHAPE_TEXT(&variable->shape), VD_SHAPE_TEXT(shape));
@@ -237,9 +246,10 @@ bool vd_descent_of(varden_graph *g, const varden_optimizer *optimizer, varden_ou
     if (!is_own(g, optimizer))
         return false;
     vd_list_or(g, VARDEN_TRAINABLE_VARIABLES, &count, &variables);
-    vd_gradient *gradients = VD_GRAPH_ARRAY(g, vd_gradient, count);
-    vd_backpropagate(g, loss, count, variables, gradients);
-    if (!vd_build_ok(g) || !select_trained(g, count, variables, gradients, loss, descent))
+    vd_outputs leaves = vd_leaves(g, count, variables);
+    vd_gradient *gradients = VD_GRAPH_ARRAY(g, vd_gradient, leaves.count);
+    vd_backpropagate(g, loss, leaves.count, leaves.items, gradients);
+    if (!vd_build_ok(g) || !select_trained(g, leaves.count, leaves.items, gradients, loss, descent))
         return false;
     if (descent->count == 0)
         vd_build_fail(g, VD_INVALID_ARGUMENT, "The loss '%s' depends on none of the %zu variables",
@@ -262,11 +272,21 @@ varden_op *varden_apply_gradients(varden_graph *graph, varden_optimizer *optimiz
     if (!is_own(graph, optimizer) || !vd_all_usable(graph, count, variables) ||
         !vd_all_usable(graph, count, gradients))
         return NULL;
-    vd_gradient *dense = VD_GRAPH_ARRAY(graph, vd_gradient, count);
-    for (size_t i = 0; i < count; i++) /* A gradient that is a variable must be read in time. */
-        dense[i].values = varden_cast(graph, gradients[i], varden_output_dtype(gradients[i]));
+    vd_outputs leaves = vd_leaves(graph, count, variables);
+    vd_gradient *dense = VD_GRAPH_ARRAY(graph, vd_gradient, leaves.count), *next = dense;
+    for (size_t i = 0; i < count; i++) {
+        const vd_variable *variable =
+            vd_dense_variable_of(graph, variables[i], "apply a whole gradient to");
+        if (!variable)
+            return NULL;
+        varden_output *const *pieces =
+            variable->part_count ? vd_cut_like(graph, variable, gradients[i]) : &gradients[i];
+        /* A gradient that is a variable must be read in time. */
+        for (int k = 0; k < vd_leaf_count(variable); k++)
+            next++->values = varden_cast(graph, pieces[k], varden_output_dtype(pieces[k]));
+    }
     vd_descent descent;
-    if (!select_trained(graph, count, variables, dense, NULL, &descent))
+    if (!select_trained(graph, leaves.count, leaves.items, dense, NULL, &descent))
         return NULL;
     return apply_counting(optimizer, &descent);
 }

@@ -15,7 +15,7 @@ struct varden_optimizer {
     double constants[3]; /* Momentum, or Adam's betas and epsilon. */
 };
 
-/* The variables that a step trains, each once. */
+/* The plain variables that a step trains, each once: a whole is there as its parts. */
 typedef struct {
     size_t count;
     vd_variable **variables;

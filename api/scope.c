@@ -34,7 +34,8 @@ void vd_scope_device(varden_graph *g, const char *device)
 void vd_scope_colocate(varden_graph *g, const varden_output *output)
 {
     if (vd_usable(g, output))
-        g->scope->colocation = (output->variable ? output->variable->handle : output)->source.node;
+        g->scope->colocation =
+            (output->variable ? vd_leaf(output->variable, 0)->handle : output)->source.node;
 }
 
 void vd_scope_control(varden_graph *g, varden_op *op)
@@ -57,7 +58,7 @@ vd_scope *vd_scope_beside(varden_graph *g, const vd_variable *variable)
     vd_scope *outer = vd_scope_enter(g);
     g->scope->prefix = "";
     vd_scope_name(g, variable->name);
-    vd_scope_colocate(g, variable->handle);
+    vd_scope_colocate(g, vd_leaf(variable, 0)->handle);
     return outer;
 }
 

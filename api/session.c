@@ -221,16 +221,20 @@ varden_code varden_session_initialize(varden_session *session, bool *ran, varden
     const vd_outputs *globals = vd_api_collection(session->graph, VARDEN_GLOBAL_VARIABLES);
     Varden__V1__InitializeRequest request = VARDEN__V1__INITIALIZE_REQUEST__INIT;
     Varden__V1__InitializeResponse response = VARDEN__V1__INITIALIZE_RESPONSE__INIT;
-    request.is_initialized = vd_alloc(globals->count, sizeof(char *));
-    request.initializers = vd_alloc(globals->count, sizeof(char *));
+    size_t leaves = 0;
+    for (size_t i = 0; i < globals->count; i++)
+        leaves += (size_t)vd_leaf_count(globals->items[i]->variable);
+    request.is_initialized = vd_alloc(leaves, sizeof(char *));
+    request.initializers = vd_alloc(leaves, sizeof(char *));
     vd_error err;
     vd_code rc = send_new_nodes(session, &err);
     for (size_t i = 0; rc == VD_OK && i < globals->count; i++) {
         const vd_variable *variable = globals->items[i]->variable;
-        if (!variable->initializer)
-            continue;
-        request.is_initialized[request.n_is_initialized++] = (char *)variable->is_initialized->name;
-        request.initializers[request.n_initializers++] = (char *)variable->initializer->node->name;
+        for (int k = 0; variable->initializer && k < vd_leaf_count(variable); k++) {
+            const vd_variable *leaf = vd_leaf(variable, k);
+            request.is_initialized[request.n_is_initialized++] = (char *)leaf->is_initialized->name;
+            request.initializers[request.n_initializers++] = (char *)leaf->initializer->node->name;
+        }
     }
     if (rc == VD_OK)
         rc = session->backend->initialize(session->backend, &request, &response, &err);

@@ -417,6 +417,7 @@ enum {
     VARDEN_NOT_TRAINABLE = 1 << 0,
     VARDEN_LOCAL = 1 << 1,     /* Local in place of global: not trainable, not sent to the ps. */
     VARDEN_REFERENCE = 1 << 2, /* TensorFlow's older kind, VariableV2. */
+    VARDEN_WHOLE = 1 << 3,     /* Never split: see varden_place_variables. */
 };
 
 /* A variable is an output: using or fetching it reads it. Its name, scopes included, must be new
@@ -430,10 +431,15 @@ varden_output *varden_variable(varden_graph *graph, const char *name, varden_dty
 varden_output *varden_variable_from(varden_graph *graph, const char *name, varden_output *initial,
                                     unsigned flags);
 
-typedef enum { VARDEN_ROUND_ROBIN = 0, VARDEN_BY_SIZE = 1 } varden_spread;
+/* The first two depend on the variables made before. By name does not, so it suits programs that
+ * build different graphs, and it agrees with pull and push. */
+typedef enum { VARDEN_ROUND_ROBIN = 0, VARDEN_BY_SIZE = 1, VARDEN_BY_NAME = 2 } varden_spread;
 
 /* From now on, global variables are spread over the tasks of `job` (NULL to stop), except under a
- * colocation or a device scope that names a job. */
+ * colocation or a device scope that names a job. One of over 4 MiB that is not pinned to a task is
+ * split by rows among all of them, whatever `spread` says. It is used like any other, and has the
+ * same values. Colocating with it means with its first part, or part by part for a variable of the
+ * same type and shape. */
 void varden_place_variables(varden_graph *graph, const char *job, varden_spread spread);
 
 /* Below, a variable may also be the output of a Variable, VariableV2 or VarHandleOp node from
@@ -481,7 +487,8 @@ varden_output *varden_report_uninitialized_variables(varden_graph *graph, size_t
 enum { VARDEN_DIGEST_SIZE = 33 };
 
 /* Fetches the variables in one step, and writes 32 hex digits and a NUL that depend on their
- * names, types, shapes and values, but not on their order or placement. */
+ * names, types, shapes and values, but not on their order, placement or splitting. Split variables
+ * take a further step for each 128 MiB. */
 varden_code varden_digest(varden_session *session, size_t count, varden_output *const *variables,
                           char digest[VARDEN_DIGEST_SIZE], varden_status *status);
 

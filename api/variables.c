@@ -2,6 +2,7 @@
 #include "api/parts.h"
 #include "common/device_name.h"
 #include "common/graph/marks.h"
+#include "common/layout.h"
 #include "common/wire/tensor_proto.h"
 
 vd_code vd_api_variable(const varden_output *output, vd_variable **out, vd_error *err)
@@ -27,9 +28,20 @@ vd_variable *vd_variable_of(varden_graph *g, varden_output *output, const char *
     return variable;
 }
 
-vd_variable *vd_sized_variable_of(varden_graph *g, varden_output *output, const char *verb)
+vd_variable *vd_dense_variable_of(varden_graph *g, varden_output *output, const char *verb)
 {
     vd_variable *variable = vd_variable_of(g, output, verb);
+    if (variable && variable->table)
+        return vd_build_fail(g, VD_INVALID_ARGUMENT,
+                             "Cannot %s '%s': it is a table, whose rows can only be looked up and "
+                             "trained",
+                             verb, variable->name);
+    return variable;
+}
+
+vd_variable *vd_sized_variable_of(varden_graph *g, varden_output *output, const char *verb)
+{
+    vd_variable *variable = vd_dense_variable_of(g, output, verb);
     if (!variable)
         return NULL;
     vd_error err;
@@ -86,6 +98,9 @@ void varden_place_variables(varden_graph *graph, const char *job, varden_spread 
 {
     if (job && !vd_is_job_name(job))
         vd_build_fail(graph, VD_INVALID_ARGUMENT, "'%s' is not a job name", job);
+    if ((unsigned)spread > VARDEN_BY_NAME)
+        vd_build_fail(graph, VD_INVALID_ARGUMENT, "%d is not a way to spread variables",
+                      (int)spread);
     graph->variable_job = job ? vd_arena_strdup(graph->nodes->arena, job) : NULL;
     graph->spread = spread;
 }
@@ -116,8 +131,7 @@ void vd_mark_part(varden_graph *g, varden_op_builder *b, const char *whole, int 
     spread(g, b, "by_name");
 }
 
-static vd_variable *declare(varden_graph *g, const char *name, vd_dtype dtype,
-                            const vd_shape *shape, unsigned flags)
+static const char *new_name(varden_graph *g, const char *name, unsigned flags)
 {
     if (!name)
         return vd_build_fail(g, VD_INVALID_ARGUMENT, "A variable needs a name");
@@ -125,29 +139,128 @@ static vd_variable *declare(varden_graph *g, const char *name, vd_dtype dtype,
     if (vd_graph_find(g->nodes, full))
         return vd_build_fail(g, VD_ALREADY_EXISTS,
                              "Cannot make variable '%s': the graph already has that name", full);
-    if (flags & ~(unsigned)(VARDEN_NOT_TRAINABLE | VARDEN_LOCAL | VARDEN_REFERENCE))
+    if (flags & ~(unsigned)(VARDEN_NOT_TRAINABLE | VARDEN_LOCAL | VARDEN_REFERENCE | VARDEN_WHOLE))
         return vd_build_fail(g, VD_INVALID_ARGUMENT, "Variable '%s' has unknown flags %#x", full,
                              flags);
-    bool is_ref = flags & VARDEN_REFERENCE;
-    varden_op_builder *b = varden_build(g, is_ref ? "VariableV2" : "VarHandleOp", name);
+    return full;
+}
+
+static varden_op_builder *begin_declaration(varden_graph *g, const char *name, vd_dtype dtype,
+                                            const vd_shape *shape, unsigned flags)
+{
+    const char *full = new_name(g, name, flags);
+    varden_op_builder *b =
+        varden_build(g, flags & VARDEN_REFERENCE ? "VariableV2" : "VarHandleOp", name);
     varden_attr_type(b, "dtype", (varden_dtype)dtype);
     varden_attr_shape(b, "shape", shape->rank, shape->dims);
     varden_attr_string(b, "shared_name", full);
-    if (!(flags & VARDEN_LOCAL))
-        spread(g, b, g->spread == VARDEN_BY_SIZE ? "by_size" : "round_robin");
+    return b;
+}
+
+static vd_variable *finish_declaration(varden_graph *g, varden_op_builder *b)
+{
     varden_output *handle = vd_finish(b);
-    if (handle && is_ref)
+    if (handle && handle->variable->is_ref)
         share_a_read(g, handle->variable);
     return handle && vd_build_ok(g) ? handle->variable : NULL;
+}
+
+static vd_variable *declare_plain(varden_graph *g, const char *name, vd_dtype dtype,
+                                  const vd_shape *shape, unsigned flags)
+{
+    static const char *const policies[] = {[VARDEN_ROUND_ROBIN] = "round_robin",
+                                           [VARDEN_BY_SIZE] = "by_size",
+                                           [VARDEN_BY_NAME] = "by_name"};
+    varden_op_builder *b = begin_declaration(g, name, dtype, shape, flags);
+    if (b && !(flags & VARDEN_LOCAL))
+        spread(g, b, policies[g->spread]);
+    return finish_declaration(g, b);
+}
+
+/* The split variable that the scope colocates with, or NULL. */
+static const vd_variable *split_host(const varden_graph *g)
+{
+    const vd_node *node = g->scope->colocation;
+    const vd_variable *host =
+        node && node->output_count ? g->ops.items[node->id]->outputs[0].variable : NULL;
+    return host && !host->table ? host->whole : NULL;
+}
+
+static bool is_to_be_split(varden_graph *g, int parts, unsigned flags)
+{
+    vd_device_name asked;
+    if (parts == 1 || flags & (VARDEN_LOCAL | VARDEN_WHOLE))
+        return false;
+    const vd_variable *host = split_host(g);
+    return host ? host->part_count == parts : is_sent_to_job(g, &asked) && asked.task < 0;
+}
+
+static vd_variable *declare_part(varden_graph *g, const char *name, vd_variable *whole, int index,
+                                 unsigned flags)
+{
+    const vd_variable *host = split_host(g);
+    vd_scope *outer = vd_scope_enter(g);
+    if (host)
+        vd_scope_colocate(g, host->parts[index]->handle);
+    vd_shape shape = vd_part_shape(&whole->shape, whole->part_count, index);
+    varden_op_builder *b = begin_declaration(g, vd_part_name(g->nodes->arena, name, index),
+                                             whole->dtype, &shape, flags);
+    vd_mark_part(g, b, whole->name, index);
+    varden_attr_shape(b, VD_MARK_WHOLE_SHAPE, whole->shape.rank, whole->shape.dims);
+    vd_variable *part = finish_declaration(g, b);
+    g->scope = outer;
+    if (part) {
+        part->whole = whole;
+        part->index = index;
+        part->first_row = vd_part_first_row(whole->shape.dims[0], whole->part_count, index);
+    }
+    return part;
+}
+
+static vd_variable *declare_split(varden_graph *g, const char *name, vd_dtype dtype,
+                                  const vd_shape *shape, unsigned flags)
+{
+    int count = vd_part_count(dtype, shape);
+    vd_variable *whole = VD_GRAPH_ARRAY(g, vd_variable, 1);
+    *whole = (vd_variable){new_name(g, name, flags),
+                           dtype,
+                           *shape,
+                           flags & VARDEN_REFERENCE,
+                           .part_count = count,
+                           .parts = VD_GRAPH_ARRAY(g, vd_variable *, count)};
+    if (!whole->name)
+        return NULL;
+    varden_output **values = VD_GRAPH_ARRAY(g, varden_output *, count);
+    for (int k = 0; k < count; k++) {
+        whole->parts[k] = declare_part(g, name, whole, k, flags);
+        if (!whole->parts[k])
+            return NULL;
+        values[k] = whole->parts[k]->value;
+    }
+    /* The parts meet where the client's steps run, and only in a step that needs them all. */
+    vd_scope *outer = vd_scope_enter(g);
+    g->scope->colocation = NULL;
+    g->scope->device = "";
+    whole->value = vd_join_parts(g, name, whole, values);
+    g->scope = outer;
+    if (!whole->value)
+        return NULL;
+    whole->value->variable = whole;
+    return whole;
+}
+
+static bool can_hold(varden_graph *g, const vd_variable *variable, const varden_output *value)
+{
+    if (vd_usable(g, value) && value->dtype != variable->dtype)
+        vd_build_fail(g, VD_INVALID_ARGUMENT, "Cannot assign %s '%s' to %s variable '%s'",
+                      vd_dtype_name(value->dtype), varden_output_name(value),
+                      vd_dtype_name(variable->dtype), variable->name);
+    return vd_build_ok(g);
 }
 
 static varden_op *change(varden_graph *g, const vd_variable *variable, const char *type,
                          varden_output *value, bool initializes)
 {
-    if (vd_usable(g, value) && value->dtype != variable->dtype)
-        return vd_build_fail(g, VD_INVALID_ARGUMENT, "Cannot assign %s '%s' to %s variable '%s'",
-                             vd_dtype_name(value->dtype), varden_output_name(value),
-                             vd_dtype_name(variable->dtype), variable->name);
     vd_scope *outer = vd_scope_beside(g, variable);
     const char *op =
         variable->is_ref ? type : vd_arena_format(g->nodes->arena, "%sVariableOp", type);
@@ -158,6 +271,45 @@ static varden_op *change(varden_graph *g, const vd_variable *variable, const cha
     return varden_build_finish(b);
 }
 
+/* One op, named as it is for a plain variable, for the changes of all the parts. */
+static varden_op *all_changed(varden_graph *g, const vd_variable *whole, const char *type,
+                              varden_op *const *changes)
+{
+    vd_scope *outer = vd_scope_enter(g);
+    g->scope->prefix = "";
+    vd_scope_name(g, whole->name);
+    for (int k = 0; k < whole->part_count; k++)
+        vd_scope_control(g, changes[k]);
+    varden_op *all = varden_build_finish(varden_build(g, "NoOp", type));
+    g->scope = outer;
+    return all;
+}
+
+static void add_initializer(varden_graph *g, vd_variable *variable,
+                            const varden_initializer *recipe, varden_output *initial)
+{
+    vd_scope *outer = vd_scope_beside(g, variable);
+    variable->is_initialized = vd_is_initialized(g, variable);
+    vd_scope_name(g, "Initializer");
+    variable->initial = recipe ? vd_initial_value(g, recipe, variable) : initial;
+    variable->initializer = change(g, variable, "Assign", variable->initial, true);
+    g->scope = outer;
+}
+
+static void add_initializers(varden_graph *g, vd_variable *whole, const varden_initializer *recipe,
+                             varden_output *initial)
+{
+    varden_output **pieces = initial ? vd_joined_pieces(g, whole, initial) : NULL;
+    if (initial && !pieces)
+        pieces = vd_cut_like(g, whole, initial);
+    varden_op **initializers = VD_GRAPH_ARRAY(g, varden_op *, whole->part_count);
+    for (int k = 0; k < whole->part_count; k++) {
+        add_initializer(g, whole->parts[k], recipe, pieces ? pieces[k] : NULL);
+        initializers[k] = whole->parts[k]->initializer;
+    }
+    whole->initializer = all_changed(g, whole, "Assign", initializers);
+}
+
 /* The initial value is `initial`, or else comes from `recipe`. */
 static varden_output *create(varden_graph *g, const char *name, vd_dtype dtype,
                              const vd_shape *shape, const varden_initializer *recipe,
@@ -165,14 +317,11 @@ static varden_output *create(varden_graph *g, const char *name, vd_dtype dtype,
 {
     vd_scope *outer = vd_scope_enter(g);
     vd_scope_region(g, NULL); /* A variable exists whichever branch runs. */
-    vd_variable *variable = declare(g, name, dtype, shape, flags);
-    if (variable) {
-        vd_scope_beside(g, variable);
-        variable->is_initialized = vd_is_initialized(g, variable);
-        vd_scope_name(g, "Initializer");
-        variable->initial = initial ? initial : vd_initial_value(g, recipe, variable);
-        variable->initializer = change(g, variable, "Assign", variable->initial, true);
-    }
+    bool is_split = is_to_be_split(g, vd_part_count(dtype, shape), flags);
+    vd_variable *variable =
+        (is_split ? declare_split : declare_plain)(g, name, dtype, shape, flags);
+    if (variable)
+        (is_split ? add_initializers : add_initializer)(g, variable, recipe, initial);
     g->scope = outer;
     if (!variable || !vd_build_ok(g))
         return NULL;
@@ -209,8 +358,8 @@ varden_output *varden_variable_from(varden_graph *graph, const char *name, varde
     return create(graph, name, initial->dtype, &initial->shape, NULL, initial, flags);
 }
 
-varden_output *vd_variable_companion(varden_graph *g, const vd_variable *variable,
-                                     const char *suffix, varden_initializer *fill)
+static varden_output *companion_of(varden_graph *g, const vd_variable *variable, const char *suffix,
+                                   varden_initializer *fill)
 {
     varden_output *known =
         varden_find_output(g, vd_arena_format(g->nodes->arena, "%s/%s", variable->name, suffix));
@@ -226,9 +375,24 @@ varden_output *vd_variable_companion(varden_graph *g, const vd_variable *variabl
     return companion;
 }
 
+varden_output *vd_variable_companion(varden_graph *g, const vd_variable *variable,
+                                     const char *suffix, varden_initializer *fill)
+{
+    const vd_variable *whole = variable->whole;
+    varden_output *companion = companion_of(g, whole ? whole : variable, suffix, fill);
+    if (!whole || !companion)
+        return companion;
+    if (companion->variable->part_count != whole->part_count)
+        return vd_build_fail(g, VD_INVALID_ARGUMENT, "Variable '%s' must be split as '%s' is",
+                             companion->variable->name, whole->name);
+    return companion->variable->parts[variable->index]->value;
+}
+
 varden_output *varden_read(varden_graph *graph, varden_output *variable)
 {
-    const vd_variable *v = vd_variable_of(graph, variable, "read");
+    const vd_variable *v = vd_dense_variable_of(graph, variable, "read");
+    if (v && v->part_count)
+        return vd_join_each(graph, "read", v, varden_read);
     return v ? read_beside(graph, v) : NULL;
 }
 
@@ -236,11 +400,19 @@ static varden_op *assign(varden_graph *g, const char *type, varden_output *targe
                          varden_output *value)
 {
     bool was_usable = vd_usable(g, target);
-    const vd_variable *variable = vd_variable_of(g, target, "assign");
+    const vd_variable *variable = vd_dense_variable_of(g, target, "assign");
     if (!variable && was_usable && vd_op_is(target->op, "ConcatV2"))
         vd_error_append(&g->error, ". To set several variables from one vector, use "
                                    "varden_assign_flat");
-    return variable ? change(g, variable, type, value, false) : NULL;
+    if (!variable || !can_hold(g, variable, value))
+        return NULL;
+    if (!variable->part_count)
+        return change(g, variable, type, value, false);
+    varden_output **pieces = vd_cut_like(g, variable, value);
+    varden_op **changes = VD_GRAPH_ARRAY(g, varden_op *, variable->part_count);
+    for (int k = 0; k < variable->part_count; k++)
+        changes[k] = change(g, variable->parts[k], type, pieces[k], false);
+    return all_changed(g, variable, type, changes);
 }
 
 varden_op *varden_assign(varden_graph *graph, varden_output *variable, varden_output *value)

@@ -30,11 +30,35 @@ static vd_digest end(XXH3_state_t *state)
     return (vd_digest){hash.high64, hash.low64};
 }
 
-vd_digest vd_digest_tensor(const vd_tensor *tensor)
+static XXH3_state_t *begin_tensor(vd_dtype dtype, const vd_shape *shape)
 {
     XXH3_state_t *state = begin();
-    add(state, &(int32_t){tensor->dtype}, sizeof(int32_t));
-    add(state, tensor->shape.dims, (size_t)tensor->shape.rank * sizeof(int64_t));
+    add(state, &(int32_t){dtype}, sizeof(int32_t));
+    add(state, shape->dims, (size_t)shape->rank * sizeof(int64_t));
+    return state;
+}
+
+vd_digester *vd_digester_new(vd_dtype dtype, const vd_shape *shape)
+{
+    XXH3_state_t *state = begin_tensor(dtype, shape);
+    uint64_t size = (uint64_t)vd_shape_product(shape, 0, shape->rank) * vd_dtype_size(dtype);
+    XXH3_128bits_update(state, &size, sizeof size);
+    return (vd_digester *)state;
+}
+
+void vd_digester_add(vd_digester *digester, const vd_tensor *piece)
+{
+    XXH3_128bits_update((XXH3_state_t *)digester, piece->data, vd_tensor_bytes(piece));
+}
+
+vd_digest vd_digester_end(vd_digester *digester)
+{
+    return end((XXH3_state_t *)digester);
+}
+
+vd_digest vd_digest_tensor(const vd_tensor *tensor)
+{
+    XXH3_state_t *state = begin_tensor(tensor->dtype, &tensor->shape);
     if (vd_dtype_is_plain(tensor->dtype))
         add(state, tensor->data, vd_tensor_bytes(tensor));
     for (int64_t i = 0; tensor->dtype == VD_STRING && i < tensor->count; i++) {

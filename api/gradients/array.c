@@ -187,6 +187,17 @@ static void gather_nd(const vd_backward *b)
     b->dx[0].values = VD_CALL(b->g, "ScatterNd", b->x[1], b->dy, shape);
 }
 
+/* Only where no two rows go to one place. */
+static void stitch(const vd_backward *b)
+{
+    size_t count = b->op->node->inputs.count / 2;
+    for (size_t i = 0; i < count; i++) {
+        if (!vd_op_is(b->x[i]->op, "VardenRouteReads"))
+            vd_no_gradient(b, "its indices may repeat");
+        b->dx[count + i].values = varden_gather(b->g, b->dy, b->x[i]);
+    }
+}
+
 const vd_gradient_rule vd_array_gradients[] = {
     {"ZerosLike"},
     {"OnesLike"},
@@ -210,5 +221,6 @@ const vd_gradient_rule vd_array_gradients[] = {
     {"ResourceGather", gather_rows},
     {"GatherV2", gather},
     {"GatherNd", gather_nd},
+    {"DynamicStitch", stitch},
     {0},
 };

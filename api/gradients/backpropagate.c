@@ -1,6 +1,6 @@
 /* Walks a graph backward from one output. Nodes are numbered in the order they were made, which
  * puts each after its inputs, a loop's back edges aside. */
-#include "api/gradients/rules.h"
+#include "api/parts.h"
 
 typedef VD_VEC(vd_gradient) terms;
 
@@ -228,8 +228,22 @@ void vd_backpropagate(varden_graph *g, varden_output *y, size_t count, varden_ou
 void varden_gradients(varden_graph *graph, varden_output *y, size_t count, varden_output *const *xs,
                       varden_output **gradients)
 {
-    vd_gradient *found = VD_GRAPH_ARRAY(graph, vd_gradient, count);
-    vd_backpropagate(graph, y, count, xs, found);
-    for (size_t i = 0; i < count; i++)
-        gradients[i] = vd_build_ok(graph) ? vd_gradient_dense(graph, found[i], xs[i]) : NULL;
+    vd_outputs leaves = vd_leaves(graph, count, xs);
+    vd_gradient *found = VD_GRAPH_ARRAY(graph, vd_gradient, leaves.count);
+    vd_backpropagate(graph, y, leaves.count, leaves.items, found);
+    varden_output **dense = VD_GRAPH_ARRAY(graph, varden_output *, leaves.count);
+    for (size_t i = 0; i < count && vd_build_ok(graph); i++)
+        if (xs[i]->variable)
+            vd_dense_variable_of(graph, xs[i], "take the whole gradient of");
+    for (size_t i = 0; i < leaves.count; i++)
+        dense[i] = vd_gradient_dense(graph, found[i], leaves.items[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (!vd_build_ok(graph)) {
+            gradients[i] = NULL;
+            continue;
+        }
+        const vd_variable *whole = vd_whole_of(xs[i]);
+        gradients[i] = whole ? vd_join_parts(graph, NULL, whole, dense) : *dense;
+        dense += whole ? whole->part_count : 1;
+    }
 }

@@ -9,7 +9,8 @@ typedef struct {
     varden_output *values, *rows;
 } vd_gradient;
 
-/* Like varden_gradients, but leaves gradients zero or sparse where it can. */
+/* Like varden_gradients, but leaves gradients zero or sparse where it can. None of `xs` is a
+ * whole: see vd_leaves. */
 void vd_backpropagate(varden_graph *g, varden_output *y, size_t count, varden_output *const *xs,
                       vd_gradient *gradients);
 

@@ -6,6 +6,7 @@ from harness import Steps, case, covered_by, each, ops, tf
 # Stock's code for a resource variable with no value depends on the op.
 UNINITIALIZED = {("NotFound", "FailedPrecondition"): "every use before initialization is alike"}
 
+covered_by("tests/cluster/split_variables_test.c", "VardenRouteReads", "VardenRouteUpdates")
 for form in ("Varden", "VardenRef"):
     names = ("StartSteps", "VariableStep", "StageGradient", "CommitStep")
     covered_by("tests/unit/round_test.c", *(form + name for name in names))

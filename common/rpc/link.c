@@ -104,9 +104,10 @@ static void take_down(vd_link *link, vd_code code, const char *reason)
         pthread_mutex_unlock(&link->mutex);
         return;
     }
+    const vd_identity *peer = vd_link_peer(link);
     vd_error_set(&link->why, code == VD_FAILED_PRECONDITION ? code : VD_UNAVAILABLE,
-                 "The link to %s%s%s is down: %s", link->task, *link->address ? " at " : "",
-                 link->address, reason);
+                 "The link to %s%s%s is down: %s", peer ? peer->task : link->task,
+                 *link->address ? " at " : "", link->address, reason);
     atomic_store(&link->down, true);
     vd_frame_writer unsent = link->writer;
     link->writer = (vd_frame_writer){0};

@@ -2,14 +2,13 @@
 #include <math.h>
 
 #include "api/builder.h"
-
-typedef enum { FIXED_SCALE, BY_FAN_SUM, BY_FAN_IN } scaling;
+#include "common/initial.h"
 
 /* Each element is offset + scale * a standard draw. */
 struct varden_initializer {
     const char *distribution; /* NULL for a constant. */
     double offset, scale;
-    scaling scaling; /* Divides both by the square root of a fan. */
+    vd_affine (*by_shape)(const vd_shape *shape); /* If set, it gives those two. */
 };
 
 static varden_initializer *make(varden_graph *g, varden_initializer recipe)
@@ -49,33 +48,19 @@ varden_initializer *varden_init_truncated_normal(varden_graph *graph, double mea
 
 varden_initializer *varden_init_glorot(varden_graph *graph)
 {
-    return make(graph, (varden_initializer){"uniform", -sqrt(6), 2 * sqrt(6), BY_FAN_SUM});
+    return make(graph, (varden_initializer){"uniform", .by_shape = vd_glorot});
 }
 
 varden_initializer *varden_init_he(varden_graph *graph)
 {
-    const double truncated_deviation = 0.87962566103423978;
-    return make(graph, (varden_initializer){"truncated_normal", 0, sqrt(2) / truncated_deviation,
-                                            BY_FAN_IN});
-}
-
-/* The last two axes are the inputs and outputs, and any before them a filter's window. */
-static double fan_of(const vd_shape *shape, scaling by)
-{
-    int rank = shape->rank;
-    if (by == FIXED_SCALE)
-        return 1;
-    double window = rank > 2 ? (double)vd_shape_product(shape, 0, rank - 2) : 1;
-    double out = rank > 0 ? (double)shape->dims[rank - 1] : 1;
-    double in = rank > 1 ? (double)shape->dims[rank - 2] : out;
-    return fmax(1, window * (by == BY_FAN_SUM ? in + out : in));
+    return make(graph, (varden_initializer){"truncated_normal", .by_shape = vd_he});
 }
 
 vd_recipe vd_recipe_for(const varden_initializer *initializer, const vd_shape *shape)
 {
-    double unit = 1 / sqrt(fan_of(shape, initializer->scaling));
-    return (vd_recipe){initializer->distribution, initializer->offset * unit,
-                       initializer->scale * unit};
+    vd_affine affine = initializer->by_shape ? initializer->by_shape(shape)
+                                             : (vd_affine){initializer->offset, initializer->scale};
+    return (vd_recipe){initializer->distribution, affine.offset, affine.scale};
 }
 
 varden_output *vd_initial_value(varden_graph *g, const varden_initializer *initializer,

@@ -1,7 +1,5 @@
 /* Short forms of the general ops. Those of neural networks are in nn.c. */
 #include <inttypes.h>
-#include <math.h>
-
 #include "api/parts.h"
 
 varden_output *varden_placeholder(varden_graph *graph, const char *name, varden_dtype dtype,
@@ -26,45 +24,13 @@ varden_output *varden_constant(varden_graph *graph, varden_dtype dtype, int rank
     return vd_finish(b);
 }
 
-static bool is_whole_in(double value, double least, double limit)
-{
-    return value >= least && value < limit && value == floor(value);
-}
-
 varden_output *varden_scalar(varden_graph *graph, varden_dtype dtype, double value)
 {
-#define SCALAR(type, x) varden_constant(graph, dtype, VARDEN_NONE, &(type){(type)(x)})
-#define WHOLE(name, type, least, limit)                                                            \
-    case name:                                                                                     \
-        if (is_whole_in(value, least, limit))                                                      \
-            return SCALAR(type, value);                                                            \
-        break
-    switch (dtype) {
-    case VARDEN_FLOAT32:
-        return SCALAR(float, value);
-    case VARDEN_FLOAT64:
-        return SCALAR(double, value);
-    case VARDEN_FLOAT16:
-        return SCALAR(uint16_t, vd_f32_to_f16((float)value));
-    case VARDEN_BFLOAT16:
-        return SCALAR(uint16_t, vd_f32_to_bf16((float)value));
-    case VARDEN_BOOL:
-        return SCALAR(bool, value != 0);
-        WHOLE(VARDEN_INT8, int8_t, -0x1p7, 0x1p7);
-        WHOLE(VARDEN_INT16, int16_t, -0x1p15, 0x1p15);
-        WHOLE(VARDEN_INT32, int32_t, -0x1p31, 0x1p31);
-        WHOLE(VARDEN_INT64, int64_t, -0x1p63, 0x1p63);
-        WHOLE(VARDEN_UINT8, uint8_t, 0, 0x1p8);
-        WHOLE(VARDEN_UINT16, uint16_t, 0, 0x1p16);
-        WHOLE(VARDEN_UINT32, uint32_t, 0, 0x1p32);
-        WHOLE(VARDEN_UINT64, uint64_t, 0, 0x1p64);
-    default:
-        break;
-    }
-#undef WHOLE
-#undef SCALAR
-    return vd_build_fail(graph, VD_INVALID_ARGUMENT, "%g is not a value of type %s", value,
-                         vd_dtype_name((vd_dtype)dtype));
+    _Alignas(double) char element[sizeof(double)];
+    vd_error err;
+    if (vd_element_from_double((vd_dtype)dtype, value, element, &err) != VD_OK)
+        return vd_build_fail(graph, err.code, "%s", err.message);
+    return varden_constant(graph, dtype, VARDEN_NONE, element);
 }
 
 varden_output *vd_scalar_like(varden_graph *g, const varden_output *x, double value)

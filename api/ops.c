@@ -1,6 +1,7 @@
 /* Short forms of the general ops. Those of neural networks are in nn.c. */
-#include <inttypes.h>
 #include "api/parts.h"
+#include "common/initial.h"
+#include <inttypes.h>
 
 varden_output *varden_placeholder(varden_graph *graph, const char *name, varden_dtype dtype,
                                   int rank, const int64_t *dims)

@@ -65,11 +65,14 @@ vd_code vd_local_backend(vd_task *task, bool owned, const Tensorflow__ConfigProt
 {
     vd_session *session;
     vd_code rc = vd_session_new(task->master, config, "", NULL, &session, err);
+    if (rc == VD_OK && (rc = vd_master_publish(task->master, session, err)) != VD_OK) {
+        vd_session_close(session);
+        vd_unref(session);
+    }
     if (rc != VD_OK) {
         vd_task_free(owned ? task : NULL);
         return rc;
     }
-    vd_master_publish(task->master, session);
     local_backend *local = VD_NEW(local_backend);
     *local = (local_backend){{extend, run, initialize, list_devices, reset, free_backend},
                              owned ? task : NULL,

@@ -191,9 +191,9 @@ vd_code vd_quota_check(vd_buffers *buffers, size_t bytes, const char *what, vd_e
     return VD_OK;
 }
 
-bool vd_quota_charge_small(vd_buffers *buffers, size_t bytes)
+bool vd_quota_charge_value(vd_buffers *buffers, size_t bytes)
 {
-    return hold(buffers, bytes, VD_QUOTA_RESERVE);
+    return hold(buffers, bytes, bytes < (size_t)2 * VD_LARGE_BUFFER ? VD_QUOTA_RESERVE : 0);
 }
 
 static void *reuse(vd_buffers *buffers, size_t size)

@@ -29,8 +29,9 @@ void vd_quota_refund(vd_buffers *buffers, size_t bytes);
 VD_NODISCARD vd_code vd_quota_check(vd_buffers *buffers, size_t bytes, const char *what,
                                     vd_error *err);
 
-/* A charge that may use the reserve. */
-VD_NODISCARD bool vd_quota_charge_small(vd_buffers *buffers, size_t bytes);
+/* For a small tensor, or for memory that is filled already, so the machine is not asked. A small
+ * charge may use the reserve. */
+VD_NODISCARD bool vd_quota_charge_value(vd_buffers *buffers, size_t bytes);
 
 /* Adds to a message why `bytes` more were refused. */
 void vd_quota_explain(const vd_buffers *buffers, size_t bytes, vd_error *err);

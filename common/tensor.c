@@ -3,9 +3,19 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "common/quota.h"
+#include "common/string_bytes.h"
 
 /* Small elements follow their header in one allocation, starting on a vector's boundary. */
 enum { ALIGNMENT = 32 };
+
+enum { STRING_OVERHEAD = 24 }; /* What malloc adds, on average. */
+
+/* `buffers` is not a reference: what the tensor has taken or charged keeps it alive. */
+typedef struct {
+    vd_tensor tensor;
+    size_t small_charge, string_charge;
+} counted;
 
 static void destroy(vd_object *object)
 {
@@ -16,10 +26,10 @@ static void destroy(vd_object *object)
         if (!vd_dtype_is_plain(tensor->dtype))
             vd_elements_zero(tensor->dtype, tensor->data, tensor->count);
         size_t bytes = vd_tensor_bytes(tensor);
-        if (bytes >= VD_LARGE_BUFFER) {
+        const counted *charges = (counted *)tensor;
+        vd_quota_refund(tensor->buffers, charges->small_charge + charges->string_charge);
+        if (bytes >= VD_LARGE_BUFFER)
             vd_buffers_give(tensor->buffers, tensor->data, bytes);
-            vd_unref(tensor->buffers);
-        }
     }
     free(tensor);
 }
@@ -28,7 +38,9 @@ static const vd_class tensor_class = {"tensor", destroy};
 
 static vd_tensor *new_header(vd_dtype dtype, const vd_shape *shape, int64_t count, size_t extra)
 {
-    vd_tensor *tensor = vd_realloc(NULL, 1, sizeof *tensor + extra);
+    counted *made = vd_realloc(NULL, 1, sizeof *made + extra);
+    made->small_charge = made->string_charge = 0;
+    vd_tensor *tensor = &made->tensor;
     vd_object_init(&tensor->base, &tensor_class);
     tensor->dtype = dtype;
     tensor->count = count;
@@ -44,8 +56,12 @@ static vd_tensor *allocate(vd_buffers *buffers, vd_dtype dtype, const vd_shape *
     size_t bytes = (size_t)count * vd_dtype_size(dtype);
     vd_tensor *tensor;
     if (bytes < VD_LARGE_BUFFER) {
+        size_t charge = sizeof(counted) + bytes + ALIGNMENT;
+        if (buffers && !vd_quota_charge_value(buffers, charge))
+            return NULL;
         tensor = new_header(dtype, shape, count, bytes + ALIGNMENT);
-        char *after = (char *)(tensor + 1);
+        ((counted *)tensor)->small_charge = charge;
+        char *after = (char *)((counted *)tensor + 1);
         tensor->data = after + ALIGNMENT - (uintptr_t)after % ALIGNMENT;
     } else {
         void *data = vd_buffers_take(buffers, bytes);
@@ -53,8 +69,8 @@ static vd_tensor *allocate(vd_buffers *buffers, vd_dtype dtype, const vd_shape *
             return NULL;
         tensor = new_header(dtype, shape, count, 0);
         tensor->data = data;
-        tensor->buffers = vd_ref(buffers);
     }
+    tensor->buffers = buffers;
     if (!vd_dtype_is_plain(dtype))
         memset(tensor->data, 0, bytes);
     return tensor;
@@ -69,16 +85,57 @@ vd_code vd_tensor_new(vd_buffers *buffers, vd_dtype dtype, const vd_shape *shape
     int64_t count;
     VD_TRY(vd_shape_count(shape, &count, err));
     vd_tensor *tensor = allocate(buffers, dtype, shape, count);
-    if (!tensor)
-        return vd_fail(err, VD_RESOURCE_EXHAUSTED,
-                       "OOM when allocating tensor with shape %s and type %s", VD_SHAPE_TEXT(shape),
-                       vd_dtype_name(dtype));
+    if (!tensor) {
+        vd_error_set(err, VD_RESOURCE_EXHAUSTED,
+                     "OOM when allocating tensor with shape %s and type %s", VD_SHAPE_TEXT(shape),
+                     vd_dtype_name(dtype));
+        vd_quota_explain(buffers, (size_t)count * vd_dtype_size(dtype), err);
+        return VD_RESOURCE_EXHAUSTED;
+    }
     *out = tensor;
     return VD_OK;
 }
 
+size_t vd_string_bytes(vd_dtype dtype, const void *elements, int64_t count)
+{
+    size_t bytes = 0;
+    const vd_string *strings = elements;
+    for (int64_t i = 0; dtype == VD_STRING && i < count; i++)
+        bytes += strings[i].data ? strings[i].size + STRING_OVERHEAD : 0;
+    return bytes;
+}
+
+vd_code vd_count_strings(vd_tensor *tensor, vd_error *err)
+{
+    counted *charges = (counted *)tensor;
+    if (tensor->dtype != VD_STRING || !tensor->buffers || !vd_is_sole_reference(tensor) ||
+        charges->string_charge)
+        return VD_OK;
+    size_t bytes = vd_string_bytes(VD_STRING, tensor->data, tensor->count);
+    if (!vd_quota_charge_value(tensor->buffers, bytes)) {
+        vd_error_set(err, VD_RESOURCE_EXHAUSTED, "OOM when allocating for strings");
+        vd_quota_explain(tensor->buffers, bytes, err);
+        return VD_RESOURCE_EXHAUSTED;
+    }
+    charges->string_charge = bytes;
+    return VD_OK;
+}
+
+vd_code vd_check_string_copies(vd_buffers *buffers, const vd_tensor *source, int64_t count,
+                               vd_error *err)
+{
+    if (source->dtype != VD_STRING || source->count == 0)
+        return VD_OK;
+    double bytes = (double)vd_string_bytes(VD_STRING, source->data, source->count) /
+                   (double)source->count * (double)count;
+    return bytes < VD_LARGE_BUFFER
+               ? VD_OK
+               : vd_quota_check(buffers, (size_t)VD_MIN(bytes, 0x1p62), "strings", err);
+}
+
 vd_code vd_tensor_clone(vd_buffers *buffers, const vd_tensor *from, vd_tensor **out, vd_error *err)
 {
+    VD_TRY(vd_check_string_copies(buffers, from, from->count, err));
     VD_TRY(vd_tensor_new(buffers, from->dtype, &from->shape, out, err));
     vd_elements_copy(from->dtype, (*out)->data, from->data, from->count);
     return VD_OK;

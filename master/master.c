@@ -1,6 +1,5 @@
 #include "master/master.h"
 
-#include "common/log.h"
 #include "master/step.h"
 #include "proto/tensorflow/worker.pb-c.h"
 
@@ -18,35 +17,6 @@ void vd_master_free(vd_master *master)
     vd_map_clear(&master->sessions, vd_session_discard);
     pthread_mutex_destroy(&master->mutex);
     free(master);
-}
-
-static vd_session *idlest_session(const vd_master *master)
-{
-    vd_session *idlest = NULL;
-    for (vd_map_entry *e = master->sessions.first; e; e = vd_map_next(e)) {
-        vd_session *session = vd_map_value(e);
-        if (vd_is_sole_reference(session) && (!idlest || session->last_used < idlest->last_used))
-            idlest = session;
-    }
-    return idlest;
-}
-
-void vd_master_publish(vd_master *master, vd_session *session)
-{
-    pthread_mutex_lock(&master->mutex);
-    vd_session *displaced =
-        vd_map_count(&master->sessions) >= VD_MAX_SESSIONS ? idlest_session(master) : NULL;
-    if (displaced)
-        vd_map_remove_text(&master->sessions, displaced->handle);
-    session->last_used = vd_now();
-    vd_map_put_text(&master->sessions, session->handle, vd_ref(session));
-    pthread_mutex_unlock(&master->mutex);
-    if (displaced) {
-        vd_log(master->worker->self->text, "%d sessions are open: closing the idlest, %s",
-               VD_MAX_SESSIONS, displaced->handle);
-        vd_session_close(displaced);
-        vd_unref(displaced);
-    }
 }
 
 vd_code vd_master_find(vd_master *master, const char *handle, bool withdraw, vd_session **out,

@@ -6,8 +6,6 @@
 
 #define VD_MASTER_METHOD(name) "/tensorflow.MasterService/" name
 
-/* Beyond this, a new session displaces the one that has been idle longest: a client that dies
- * never closes its own. */
 enum { VD_MAX_SESSIONS = 256 };
 
 typedef struct vd_session vd_session;
@@ -27,8 +25,9 @@ vd_master *vd_master_new(vd_worker *worker);
 /* After vd_worker_stop. */
 void vd_master_free(vd_master *master);
 
-/* Lets clients find the session by its handle, and a reset close it. May block. */
-void vd_master_publish(vd_master *master, vd_session *session);
+/* Lets clients find the session by its handle, and a reset close it. May block. With
+ * VD_MAX_SESSIONS open it closes an abandoned one, or fails with RESOURCE_EXHAUSTED. */
+VD_NODISCARD vd_code vd_master_publish(vd_master *master, vd_session *session, vd_error *err);
 
 /* A new reference. With `withdraw`, the handle stops working. */
 VD_NODISCARD vd_code vd_master_find(vd_master *master, const char *handle, bool withdraw,

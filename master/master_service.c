@@ -29,9 +29,10 @@ static vd_code create_session(vd_exchange *x)
     ((Tensorflow__CreateSessionResponse *)x->response)->session_handle =
         vd_arena_strdup(x->arena, session->handle);
     vd_code rc = vd_session_extend(session, request->graph_def, x->arena, NULL, x->err);
+    session->connection = vd_request_connection(x->call);
     if (rc == VD_OK)
-        vd_master_publish(x->context, session);
-    else
+        rc = vd_master_publish(x->context, session, x->err);
+    if (rc != VD_OK)
         vd_session_close(session);
     vd_unref(session);
     return rc;

@@ -23,7 +23,8 @@ struct vd_session {
     int64_t timeout_ms;
     vd_pass_context passes; /* All but `describe` and its context. */
     atomic_long name_counter;
-    vd_time last_used; /* Under the master's mutex. */
+    vd_time last_used;   /* Under the master's mutex. */
+    uint64_t connection; /* That its client opened it by; 0 in this process. */
 
     pthread_mutex_t graph_mutex; /* Guards the next two, and may be held for long. */
     vd_graph *graph;

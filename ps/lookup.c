@@ -5,6 +5,10 @@
 
 #include "common/map.h"
 #include "common/memory.h"
+#include "common/quota.h"
+#include "common/string_bytes.h"
+
+enum { ENTRY_OVERHEAD = 128 }; /* Of the map and of malloc. */
 
 struct vd_lookup {
     vd_resource resource;
@@ -38,10 +42,31 @@ static char *value_at(const vd_lookup *table, const vd_tensor *values, int64_t i
     return (char *)values->data + i * table->width * vd_dtype_size(values->dtype);
 }
 
+static size_t cost_of(const vd_lookup *table, size_t key_size, const void *value)
+{
+    vd_dtype dtype = table->spec.value_type;
+    return ENTRY_OVERHEAD + key_size + (size_t)table->width * vd_dtype_size(dtype) +
+           vd_string_bytes(dtype, value, table->width);
+}
+
+/* For every key at once, so that a refusal changes nothing. Freeing an entry refunds its share. */
+static vd_code charge(const vd_lookup *table, const vd_tensor *keys, const vd_tensor *values,
+                      vd_error *err)
+{
+    size_t total = 0;
+    for (int64_t i = 0; i < keys->count; i++)
+        total +=
+            cost_of(table, bytes_at(keys->dtype, keys->data, i).size, value_at(table, values, i));
+    return vd_error_wrap(err, vd_quota_charge(table->spec.buffers, total, "its entries", err),
+                         "Table '%s'", table->resource.name);
+}
+
 static void free_entry(const vd_lookup *table, entry *e)
 {
-    if (e)
-        vd_elements_zero(table->spec.value_type, e->value, table->width);
+    if (!e)
+        return;
+    vd_quota_refund(table->spec.buffers, cost_of(table, e->key_size, e->value));
+    vd_elements_zero(table->spec.value_type, e->value, table->width);
     free(e);
 }
 
@@ -129,18 +154,20 @@ static bool holds(const vd_lookup *table, const entry *e, const void *value)
 static vd_code fill(const vd_lookup *table, vd_map *entries, const vd_tensor *keys,
                     const vd_tensor *values, vd_error *err)
 {
+    VD_TRY(charge(table, keys, values, err));
+    vd_code rc = VD_OK;
     for (int64_t i = 0; i < keys->count; i++) {
         const void *value = value_at(table, values, i);
         entry *old = put(table, entries, bytes_at(keys->dtype, keys->data, i), value);
         bool conflicts = old && !table->spec.is_mutable && !holds(table, old, value);
         free_entry(table, old);
-        if (conflicts)
-            return vd_fail(err, VD_FAILED_PRECONDITION,
-                           "HashTable has different value for same key, at position %" PRId64
-                           " of the keys for table '%s'",
-                           i, table->resource.name);
+        if (conflicts && rc == VD_OK)
+            rc = vd_fail(err, VD_FAILED_PRECONDITION,
+                         "HashTable has different value for same key, at position %" PRId64
+                         " of the keys for table '%s'",
+                         i, table->resource.name);
     }
-    return VD_OK;
+    return rc;
 }
 
 /* Exchanges the table's entries for `entries`, unless it is fixed and has been filled. */
@@ -181,8 +208,10 @@ vd_code vd_lookup_set(vd_lookup *table, const vd_tensor *keys, const vd_tensor *
 {
     if (!table->spec.is_mutable)
         return vd_fail(err, VD_UNIMPLEMENTED, "Table '%s' is not mutable", table->resource.name);
-    if (values)
+    if (values) {
         VD_TRY(check_values(table, keys, values, "value", err));
+        VD_TRY(charge(table, keys, values, err));
+    }
     pthread_mutex_lock(&table->mutex);
     for (int64_t i = 0; i < keys->count; i++) {
         bytes key = bytes_at(keys->dtype, keys->data, i);
@@ -210,15 +239,21 @@ vd_code vd_lookup_find(vd_lookup *table, const vd_tensor *keys, const vd_tensor 
         VD_TRY(check_values(table, keys, fallback, "default value", err));
     vd_shape shape;
     VD_TRY(shape_for(table, &keys->shape, &shape, err));
-    VD_TRY(vd_tensor_new(NULL, fallback->dtype, &shape, values, err));
+    VD_TRY(vd_tensor_new(table->spec.buffers, fallback->dtype, &shape, values, err));
     pthread_mutex_lock(&table->mutex);
     vd_code rc = check_ready(table, err);
+    size_t copied = 0;
     for (int64_t i = 0; rc == VD_OK && i < keys->count; i++) {
         bytes key = bytes_at(keys->dtype, keys->data, i);
         const entry *found = vd_map_get(&table->entries, key.data, key.size);
-        const void *otherwise = value_at(table, fallback, has_one_fallback ? 0 : i);
-        vd_elements_copy(fallback->dtype, value_at(table, *values, i),
-                         found ? found->value : otherwise, table->width);
+        const void *value = found ? (const void *)found->value
+                                  : value_at(table, fallback, has_one_fallback ? 0 : i);
+        vd_elements_copy(fallback->dtype, value_at(table, *values, i), value, table->width);
+        /* One long string may be asked for any number of times. */
+        size_t before = copied;
+        copied += vd_string_bytes(fallback->dtype, value, table->width);
+        if (copied / VD_QUOTA_RESERVE > before / VD_QUOTA_RESERVE)
+            rc = vd_quota_check(table->spec.buffers, copied, "strings", err);
     }
     pthread_mutex_unlock(&table->mutex);
     return rc;
@@ -231,8 +266,8 @@ static vd_code export_locked(const vd_lookup *table, vd_tensor **keys, vd_tensor
     vd_shape count = {1, {(int64_t)vd_map_count(&table->entries)}}, shape;
     VD_TRY(check_ready(table, err));
     VD_TRY(shape_for(table, &count, &shape, err));
-    VD_TRY(vd_tensor_new(NULL, spec->key_type, &count, keys, err));
-    VD_TRY(vd_tensor_new(NULL, spec->value_type, &shape, values, err));
+    VD_TRY(vd_tensor_new(spec->buffers, spec->key_type, &count, keys, err));
+    VD_TRY(vd_tensor_new(spec->buffers, spec->value_type, &shape, values, err));
     int64_t i = 0;
     for (vd_map_entry *e = table->entries.first; e; e = vd_map_next(e), i++) {
         const entry *found = vd_map_value(e);

@@ -12,6 +12,7 @@ typedef struct {
     vd_dtype key_type, value_type; /* Plain types or strings. */
     vd_shape value_shape;
     bool is_mutable;
+    vd_buffers *buffers; /* Is charged for the entries. Outlasts every call, or is NULL. */
 } vd_lookup_spec;
 
 typedef struct vd_lookup vd_lookup;

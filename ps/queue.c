@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "common/quota.h"
+#include "common/string_bytes.h"
 
 /* Elements without bytes cost a sender nothing, but each takes memory here. */
 enum { MOST_EMPTY_ELEMENTS = 1 << 16 };
@@ -14,6 +16,8 @@ struct vd_queue {
     vd_philox_reader random;
     VD_VEC(vd_tensor *) tensors; /* Element after element, from `first` on. */
     size_t first;
+    vd_buffers
+        *buffers; /* Is charged for the places in `tensors`, whose array may be twice too long. */
     bool is_closed;
     vd_line enqueues, dequeues; /* A close waits among the enqueues. */
     vd_component components[];
@@ -71,15 +75,25 @@ static vd_code component_of(const vd_queue_request *request, int k, vd_tensor **
     VD_TRY(vd_tensor_new(request->buffers, from->dtype, &shape, out, request->waiter.err));
     int64_t count = (*out)->count;
     vd_elements_copy(from->dtype, (*out)->data, address_of(from, request->done * count), count);
-    return VD_OK;
+    return vd_count_strings(*out, request->waiter.err);
+}
+
+static size_t place_bytes(const vd_queue *queue)
+{
+    return 2 * sizeof(vd_tensor *) * (size_t)queue->spec.width;
 }
 
 static vd_code push(vd_queue *queue, vd_queue_request *request)
 {
+    queue->buffers = request->buffers;
+    VD_TRY(vd_quota_charge(queue->buffers, place_bytes(queue), "a queue's element",
+                           request->waiter.err));
     for (int k = 0; k < queue->spec.width; k++) {
-        vd_tensor *tensor;
+        vd_tensor *tensor = NULL;
         vd_code rc = component_of(request, k, &tensor);
         if (rc != VD_OK) {
+            vd_unref(tensor);
+            vd_quota_refund(queue->buffers, place_bytes(queue));
             while (k-- > 0)
                 vd_unref(queue->tensors.items[--queue->tensors.count]);
             return rc;
@@ -94,6 +108,7 @@ static vd_code push(vd_queue *queue, vd_queue_request *request)
 static void pop(vd_queue *queue, vd_tensor **element)
 {
     size_t width = queue->spec.width, bytes = width * sizeof *element;
+    vd_quota_refund(queue->buffers, place_bytes(queue));
     if (queue->spec.kind == VD_SHUFFLE_QUEUE) {
         vd_tensor **chosen = element_at(queue, vd_philox_next(&queue->random) % stored(queue));
         memcpy(element, chosen, bytes);
@@ -240,6 +255,7 @@ static void destroy(vd_object *object)
     vd_queue *queue = (vd_queue *)object;
     for (size_t i = queue->first; i < queue->tensors.count; i++)
         vd_unref(queue->tensors.items[i]);
+    vd_quota_refund(queue->buffers, (size_t)stored(queue) * place_bytes(queue));
     free(queue->tensors.items);
     vd_monitor_finish(&queue->monitor);
     free(queue);

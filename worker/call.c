@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "common/handle.h"
+#include "common/string_bytes.h"
 #include "ps/var.h"
 
 vd_dtype vd_output_type(const vd_call *c, int i)
@@ -12,8 +13,25 @@ vd_dtype vd_output_type(const vd_call *c, int i)
     return c->kernel->widens && (dtype == VD_F16 || dtype == VD_BF16) ? VD_F32 : dtype;
 }
 
+/* An op that takes any one type makes its strings by copying those of its inputs, perhaps a great
+ * many times. */
+static vd_code check_string_output(vd_call *c, const vd_shape *shape)
+{
+    const vd_signature *signature = c->kernel->node->signature;
+    const vd_port_spec *port = signature->outputs.items;
+    if (port->type_attr < 0 || signature->attrs.items[port->type_attr].is_list)
+        return VD_OK;
+    int64_t count;
+    VD_TRY(vd_shape_count(shape, &count, c->err));
+    for (int k = 0; k < c->n_in; k++)
+        VD_TRY(vd_check_string_copies(c->kernel->env->buffers, c->in[k], count, c->err));
+    return VD_OK;
+}
+
 vd_code vd_output_new(vd_call *c, int i, const vd_shape *shape)
 {
+    if (vd_output_type(c, i) == VD_STRING)
+        VD_TRY(check_string_output(c, shape));
     return vd_tensor_new(c->kernel->env->buffers, vd_output_type(c, i), shape, &c->out[i], c->err);
 }
 
@@ -27,7 +45,8 @@ vd_code vd_output_zeros(vd_call *c, int i, const vd_shape *shape)
 vd_code vd_output_reusing(vd_call *c, int i, const vd_shape *shape)
 {
     vd_dtype dtype = vd_output_type(c, i);
-    for (int k = 0; k < c->n_in; k++) {
+    /* Strings that grew in place would escape the memory limit. */
+    for (int k = 0; dtype != VD_STRING && k < c->n_in; k++) {
         vd_tensor *input = c->in[k];
         if (input->dtype == dtype && vd_tensor_is_exclusive(input) &&
             vd_shape_equal(&input->shape, shape)) {

@@ -1,6 +1,7 @@
 #include "worker/kernel.h"
 
 #include "common/handle.h"
+#include "common/string_bytes.h"
 #include "ps/var.h"
 #include "worker/op_table.h"
 
@@ -113,7 +114,13 @@ vd_code vd_call_run(vd_call *c)
     for (int i = 0; i < c->n_in; i++)
         if (c->in[i]->dtype != (ports[i].is_ref ? VD_REF : ports[i].dtype))
             VD_TRY(vd_call_settle_input(c, i));
-    return c->kernel->widens ? run_widened(c) : c->kernel->op->run(c);
+    const vd_kernel *kernel = c->kernel;
+    vd_code rc = kernel->widens ? run_widened(c) : kernel->op->run(c);
+    /* The outputs of an op that waits are not this thread's to look at. */
+    for (int i = 0; rc == VD_OK && !kernel->op->cancel && i < kernel->n_out; i++)
+        if (kernel->node->output_ports[i].dtype == VD_STRING && c->out[i])
+            rc = vd_count_strings(c->out[i], c->err);
+    return rc;
 }
 
 void vd_call_end(vd_call *c, vd_code rc)

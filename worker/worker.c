@@ -146,6 +146,20 @@ void vd_worker_add_session(vd_worker *worker, const char *handle, vd_worker_sess
     free(outlived.items);
 }
 
+static vd_code too_many(const vd_worker *worker, int limit, const char *what, vd_error *err)
+{
+    return vd_fail(err, VD_RESOURCE_EXHAUSTED, "%s holds %d %s, which is its limit",
+                   worker->self->text, limit, what);
+}
+
+vd_code vd_worker_check_session_room(vd_worker *worker, vd_error *err)
+{
+    pthread_mutex_lock(&worker->mutex);
+    bool has_room = vd_map_count(&worker->sessions) <= VD_MAX_WORKER_SESSIONS;
+    pthread_mutex_unlock(&worker->mutex);
+    return has_room ? VD_OK : too_many(worker, VD_MAX_WORKER_SESSIONS, "sessions", err);
+}
+
 void vd_worker_delete_session(vd_worker *worker, const char *handle)
 {
     static const vd_error closed = {VD_CANCELLED, "The session was closed"};
@@ -196,7 +210,9 @@ vd_code vd_worker_register(vd_worker *worker, const char *session_handle, vd_gra
     if (rc == VD_OK) {
         *id = vd_random_id();
         pthread_mutex_lock(&worker->mutex);
-        if (vd_map_get_text(&worker->sessions, session_handle) == session)
+        if (vd_map_count(&worker->programs) >= VD_MAX_PROGRAMS)
+            rc = too_many(worker, VD_MAX_PROGRAMS, "registered graphs", err);
+        else if (vd_map_get_text(&worker->sessions, session_handle) == session)
             vd_map_put(&worker->programs, id, sizeof *id, vd_ref(program));
         else
             rc = no_session(worker, session_handle, err);

@@ -11,6 +11,9 @@
 /* How a varden task describes its devices in GetStatus, by which others know to push to it. */
 #define VD_DEVICE_DESCRIPTION "varden"
 
+/* Over all masters. A request for one more gets RESOURCE_EXHAUSTED. */
+enum { VD_MAX_WORKER_SESSIONS = 1 << 14, VD_MAX_PROGRAMS = 1 << 17 };
+
 typedef struct {
     vd_cluster *cluster;
     int member, coordinator;
@@ -57,6 +60,9 @@ void vd_worker_tidy(vd_worker *worker, vd_time now);
 
 /* Takes over `session`. A repeat is ignored. A master that has restarted loses its old sessions. */
 void vd_worker_add_session(vd_worker *worker, const char *handle, vd_worker_session *session);
+
+/* Fails at VD_MAX_WORKER_SESSIONS. */
+VD_NODISCARD vd_code vd_worker_check_session_room(vd_worker *worker, vd_error *err);
 
 /* Frees its programs and cancels its steps. An unknown handle is no error. */
 void vd_worker_delete_session(vd_worker *worker, const char *handle);

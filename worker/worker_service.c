@@ -54,6 +54,7 @@ static vd_code create_session(vd_exchange *x)
     const Tensorflow__CreateWorkerSessionRequest *request = x->request;
     if (!request->session_handle[0])
         return vd_fail(x->err, VD_INVALID_ARGUMENT, "Session must be non-empty.");
+    VD_TRY(vd_worker_check_session_room(worker, x->err));
     vd_cluster *cluster = worker->config.cluster;
     int member = worker->config.member;
     const Tensorflow__ServerDef *server = request->server_def;

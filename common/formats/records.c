@@ -7,6 +7,7 @@
 
 #include "common/formats/checksum.h"
 #include "common/formats/files.h"
+#include "common/machine.h"
 
 enum { FIRST_RUN = 1 << 16 };
 
@@ -81,7 +82,8 @@ static vd_code read_bytes(vd_records *r, uint64_t size, vd_string *record, vd_er
     record->size = 0;
     do {
         size_t run = VD_MIN(size - record->size, VD_MAX(record->size, FIRST_RUN));
-        char *grown = realloc(record->data, record->size + run + 1);
+        char *grown =
+            vd_machine_has_room(run) ? realloc(record->data, record->size + run + 1) : NULL;
         if (!grown)
             return vd_fail(err, VD_RESOURCE_EXHAUSTED, "A record of %s is too large", r->path);
         record->data = grown;

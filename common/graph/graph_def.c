@@ -53,6 +53,9 @@ vd_code vd_graph_import(vd_graph *graph, const Tensorflow__GraphDef *def, vd_are
     if (!def)
         return VD_OK;
     size_t first = graph->nodes.count;
+    if (first + def->n_node > VD_MAX_NODES)
+        return vd_fail(err, VD_RESOURCE_EXHAUSTED, "A graph of %zu nodes is past the limit of %d",
+                       first + def->n_node, VD_MAX_NODES);
     vd_code rc = VD_OK;
     for (size_t i = 0; rc == VD_OK && i < def->n_node; i++)
         rc = add_node(graph, def->node[i], first, err);

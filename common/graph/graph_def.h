@@ -4,6 +4,8 @@
 
 #include "common/graph/graph.h"
 
+enum { VD_MAX_NODES = 1 << 22 };
+
 /* Adds the nodes and functions of `def` (which may be NULL), in any order, and keeps `owner`, the
  * arena that holds it. On failure the graph is as it was. */
 VD_NODISCARD vd_code vd_graph_import(vd_graph *graph, const Tensorflow__GraphDef *def,

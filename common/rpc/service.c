@@ -39,7 +39,8 @@ static void serve(const binding *method, vd_request *request, const atomic_bool 
                      .arena = vd_arena_new(),
                      .patience = {method->services->who, vd_request_time_limit(request), gone,
                                   .waits = method->services->waits},
-                     .err = &err};
+                     .err = &err,
+                     .call = request};
     x.response = vd_message_new(x.arena, method->row->response_type);
     err.code = vd_reader_unpack(vd_request_body(request), x.arena, method->row->request_type,
                                 (void *)&x.request, &err);

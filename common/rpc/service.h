@@ -13,6 +13,7 @@ typedef struct {
     void *response;
     vd_patience patience;
     vd_error *err;
+    const vd_request *call;
 } vd_exchange;
 
 typedef struct {

@@ -14,6 +14,7 @@ typedef struct {
     vd_shape shape;
     vd_tensor *content; /* Made when the first bytes come. */
     size_t filled;
+    char *refusal; /* Why there was no room for it. Its bytes are then dropped. */
 } arrival;
 
 static vd_code malformed(const char *what, vd_error *err)
@@ -84,13 +85,13 @@ static vd_code fill(arrival *a, vd_reader run, vd_error *err)
     if (run.left > a->transfer.size - a->filled || (needs_grant(a) && !a->transfer.is_admitted))
         return malformed("chunk", err);
     bool plain = vd_dtype_is_plain(a->dtype);
-    vd_tensor *content = a->content;
-    if (!content)
-        VD_TRY(vd_tensor_new(a->reader->buffers, plain ? a->dtype : VD_U8,
-                             plain ? &a->shape : VD_SHAPE((int64_t)a->transfer.size), &content,
-                             err));
-    a->content = content;
-    vd_reader_drain(run, (uint8_t *)a->content->data + a->filled);
+    if (!a->content && !a->refusal &&
+        vd_tensor_new(a->reader->buffers, plain ? a->dtype : VD_U8,
+                      plain ? &a->shape : VD_SHAPE((int64_t)a->transfer.size), &a->content,
+                      err) != VD_OK)
+        a->refusal = vd_strdup(err->message);
+    if (a->content)
+        vd_reader_drain(run, (uint8_t *)a->content->data + a->filled);
     size_t before = a->filled;
     a->filled += run.left;
     /* Keeps the sender VD_GRANTED_AHEAD ahead, and leaves no grant over for its next tensor. */
@@ -108,6 +109,7 @@ static void destroy_arrival(vd_object *object)
     if (needs_grant(a))
         vd_intake_remove(a->intake, &a->transfer);
     vd_unref(a->content);
+    free(a->refusal);
     free(a);
 }
 
@@ -161,22 +163,25 @@ static vd_code read_chunk(vd_frame_reader *reader, vd_reader *message, arrival *
         return VD_OK;
     frame->type = VD_FRAME_TENSOR;
     frame->key = a->key;
-    if (vd_dtype_is_plain(a->dtype)) {
+    vd_code rc = VD_OK;
+    if (!a->content) {
+        rc = vd_fail(err, VD_RESOURCE_EXHAUSTED, "%s", a->refusal);
+    } else if (vd_dtype_is_plain(a->dtype)) {
         vd_normalize_bools(a->content);
         frame->tensor = vd_ref(a->content);
     } else {
         vd_piece whole = {a->content->data, size, NULL};
-        VD_TRY(vd_tensor_from_content(reader->buffers, a->dtype, &a->shape, vd_reader_of(&whole, 1),
-                                      &frame->tensor, err));
+        rc = vd_tensor_from_content(reader->buffers, a->dtype, &a->shape, vd_reader_of(&whole, 1),
+                                    &frame->tensor, err);
     }
     vd_map_remove(&reader->arriving, &frame->step, sizeof frame->step);
     vd_unref(a->content);
     a->content = NULL;
-    if (needs_grant(a))
+    if (rc == VD_OK && needs_grant(a))
         frame->room = a;
     else
         vd_unref(a);
-    return VD_OK;
+    return rc;
 }
 
 static vd_code read_frame(vd_frame_reader *reader, vd_reader *message, vd_frame *frame,
@@ -220,7 +225,13 @@ vd_code vd_frame_reader_feed(vd_frame_reader *reader, vd_reader message,
         vd_frame frame = {0};
         char text[VD_MESSAGE_SIZE];
         bool pending = false;
-        VD_TRY(read_frame(reader, &message, &frame, text, &pending, err));
+        vd_code rc = read_frame(reader, &message, &frame, text, &pending, err);
+        /* A tensor with no room has still been read to its end: its step fails, and not the link.
+         */
+        if (rc == VD_RESOURCE_EXHAUSTED)
+            frame = (vd_frame){VD_FRAME_ABORT, frame.step, .code = rc, .message = err->message};
+        else if (rc != VD_OK)
+            return rc;
         if (!pending)
             deliver(context, &frame);
         vd_unref(frame.tensor);

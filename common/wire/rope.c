@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/machine.h"
 #include "common/wire/unpack.h"
 #include "common/wire/varint.h"
 
@@ -158,7 +159,7 @@ vd_code vd_reader_unpack(vd_reader reader, vd_arena *arena, const ProtobufCMessa
         return vd_unpack(arena, type, NULL, 0, out, err);
     if (settle(&reader) >= reader.left)
         return vd_unpack(arena, type, reader.piece->data + reader.offset, reader.left, out, err);
-    uint8_t *flat = malloc(reader.left);
+    uint8_t *flat = vd_machine_has_room(reader.left) ? malloc(reader.left) : NULL;
     if (!flat)
         return vd_fail(err, VD_RESOURCE_EXHAUSTED, "There is no memory for a %s of %zu bytes",
                        type->name, reader.left);

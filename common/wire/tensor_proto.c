@@ -4,6 +4,7 @@
 
 #include "common/handle.h"
 #include "common/hash.h"
+#include "common/string_bytes.h"
 #include "common/wire/unpack.h"
 #include "common/wire/variant_proto.h"
 #include "common/wire/varint.h"
@@ -166,8 +167,10 @@ void vd_normalize_bools(vd_tensor *tensor)
         bytes[i] = bytes[i] != 0;
 }
 
-static vd_code publish(vd_code rc, vd_tensor *tensor, vd_tensor **out)
+static vd_code publish(vd_code rc, vd_tensor *tensor, vd_tensor **out, vd_error *err)
 {
+    if (rc == VD_OK)
+        rc = vd_count_strings(tensor, err);
     if (rc == VD_OK)
         *out = tensor;
     else
@@ -190,7 +193,18 @@ vd_code vd_tensor_from_content(vd_buffers *buffers, vd_dtype dtype, const vd_sha
     } else if (!read_elements(tensor, content)) {
         rc = bad_content(dtype, shape, content.left, err);
     }
-    return publish(rc, tensor, out);
+    return publish(rc, tensor, out, err);
+}
+
+static vd_code check_repeated_string(vd_buffers *buffers, const vd_tensor *tensor,
+                                     const Tensorflow__TensorProto *proto, vd_error *err)
+{
+    size_t given = proto->n_string_val;
+    if (tensor->dtype != VD_STRING || given == 0 || given >= (size_t)tensor->count)
+        return VD_OK;
+    vd_string last = {(char *)proto->string_val[given - 1].data, proto->string_val[given - 1].len};
+    return vd_check_string_copies(buffers, &(vd_tensor){.dtype = VD_STRING, 1, &last},
+                                  tensor->count - (int64_t)given, err);
 }
 
 vd_code vd_tensor_from_proto(vd_buffers *buffers, const Tensorflow__TensorProto *proto,
@@ -208,9 +222,11 @@ vd_code vd_tensor_from_proto(vd_buffers *buffers, const Tensorflow__TensorProto 
     vd_tensor *tensor;
     VD_TRY(vd_tensor_new(buffers, dtype, &shape, &tensor, err));
     if (dtype == VD_VARIANT)
-        return publish(vd_variants_read_list(tensor, proto, err), tensor, out);
-    read_list(tensor, proto);
-    return publish(VD_OK, tensor, out);
+        return publish(vd_variants_read_list(tensor, proto, err), tensor, out, err);
+    vd_code rc = check_repeated_string(buffers, tensor, proto, err);
+    if (rc == VD_OK)
+        read_list(tensor, proto);
+    return publish(rc, tensor, out, err);
 }
 
 /* Returns the element's length, and writes its bytes unless `to` is NULL. */

@@ -1,20 +1,26 @@
 #include "common/wire/unpack.h"
 
+#include "common/machine.h"
 #include "common/wire/varint.h"
 
 /* An honest graph unpacks to about ten times its size, and a list of small numbers to eight. */
-enum { BUDGET_PER_BYTE = 32, BASE_BUDGET = 1 << 20 };
+enum { BUDGET_PER_BYTE = 32, BASE_BUDGET = 1 << 20, SURVEYED_BYTES = 32 << 20 };
 
 typedef struct {
     vd_arena *arena;
     size_t left;
-    bool exhausted;
+    size_t unsurveyed; /* Taken since the machine was last asked for room. */
+    bool exhausted, starved;
 } budget;
 
 static void *budget_alloc(void *context, size_t size)
 {
     budget *b = context;
-    void *memory = size <= b->left ? vd_arena_try_alloc(b->arena, size) : NULL;
+    if ((b->unsurveyed += size) >= SURVEYED_BYTES) {
+        b->starved |= !vd_machine_has_room(b->unsurveyed);
+        b->unsurveyed = 0;
+    }
+    void *memory = size <= b->left && !b->starved ? vd_arena_try_alloc(b->arena, size) : NULL;
     if (memory)
         b->left -= size;
     else
@@ -67,9 +73,12 @@ vd_code vd_unpack(vd_arena *arena, const ProtobufCMessageDescriptor *type, const
 {
     const uint8_t *bytes = size ? data : (const uint8_t *)"";
     VD_TRY(check_depth(type, bytes, bytes + size, 1, err));
-    budget b = {arena, BASE_BUDGET + BUDGET_PER_BYTE * size, false};
+    budget b = {arena, BASE_BUDGET + BUDGET_PER_BYTE * size};
     ProtobufCAllocator allocator = {budget_alloc, budget_free, &b};
     ProtobufCMessage *message = protobuf_c_message_unpack(type, &allocator, size, bytes);
+    if (b.starved)
+        return vd_fail(err, VD_RESOURCE_EXHAUSTED,
+                       "The machine has no memory for a %s of %zu bytes", type->name, size);
     if (b.exhausted)
         return vd_fail(err, VD_RESOURCE_EXHAUSTED,
                        "A %s of %zu bytes would take more than %d times that in memory", type->name,

@@ -46,10 +46,15 @@ static vd_code run(fixture *f, const vd_node *node)
     step.options = &options;
     step.n_fetch = 1;
     step.fetch = (char **)&node->name;
-    VD_TRY(ask(f, VD_MASTER_METHOD("RunStep"), &step, &tensorflow__run_step_response__descriptor,
-               &stepped));
-    assert_int_equal(stepped->n_tensor, 1);
-    return VD_OK;
+    vd_code rc = ask(f, VD_MASTER_METHOD("RunStep"), &step,
+                     &tensorflow__run_step_response__descriptor, &stepped);
+    if (rc == VD_OK)
+        assert_int_equal(stepped->n_tensor, 1);
+
+    Tensorflow__CloseSessionRequest farewell = TENSORFLOW__CLOSE_SESSION_REQUEST__INIT;
+    farewell.session_handle = created->session_handle;
+    VD_TRY(ask(f, VD_MASTER_METHOD("CloseSession"), &farewell, NULL, NULL));
+    return rc;
 }
 
 /* A float op on the ps, so that its error has to cross tasks. */

@@ -338,21 +338,33 @@ static void an_initializer_that_nobody_waits_for_makes_way_for_the_next(void **s
         &f->err);
 }
 
-static void abandoned_sessions_make_way_for_new_ones(void **state)
+static void only_abandoned_sessions_make_way_for_new_ones(void **state)
 {
     fixture *f = *state;
     add_four(f);
     open_session(f);
-    char *abandoned = f->step.session_handle;
+    char *oldest = f->step.session_handle;
+    vd_channel *staying = f->master.channel;
+    f->master.channel = vd_channel_new(f->rpc, f->master.address);
     open_session(f);
-    char *busy = f->step.session_handle;
-    for (int i = 0; i < VD_MAX_SESSIONS + 10; i++) {
+    char *abandoned = f->step.session_handle;
+    for (int i = 2; i < VD_MAX_SESSIONS; i++)
         open_session(f);
-        f->step.session_handle = busy;
-        assert_serves(f);
-    }
+    Tensorflow__CreateSessionRequest request = TENSORFLOW__CREATE_SESSION_REQUEST__INIT;
+    const char *path = VD_MASTER_METHOD("CreateSession");
+    vd_code rc = vd_ask(&f->master, path, &request, &f->patience, NULL, NULL, NULL, &f->err);
+    assert_error(rc, &f->err, VD_RESOURCE_EXHAUSTED, "has 256 sessions open");
+    assert_serves(f);
+
+    vd_unref(f->master.channel);
+    f->master.channel = staying;
+    while (rc == VD_RESOURCE_EXHAUSTED) /* Until the master has seen the connection close. */
+        rc = vd_ask(&f->master, path, &request, &f->patience, NULL, NULL, NULL, &f->err);
+    assert_ok(rc, &f->err);
     f->step.session_handle = abandoned;
     assert_error(fetch(f, "four"), &f->err, VD_ABORTED, "is not found");
+    f->step.session_handle = oldest;
+    assert_serves(f);
 }
 
 static void a_deep_graph_needs_no_deep_stack(void **state)
@@ -381,7 +393,7 @@ int main(void)
         with_cluster(closing_a_session_ends_its_wait_for_a_task_to_start),
         with_cluster(tasks_with_different_seeds_refuse_each_other),
         with_cluster(an_initializer_that_nobody_waits_for_makes_way_for_the_next),
-        with_cluster(abandoned_sessions_make_way_for_new_ones),
+        with_cluster(only_abandoned_sessions_make_way_for_new_ones),
         with_cluster(a_deep_graph_needs_no_deep_stack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -27,8 +27,7 @@ static vd_code gather_nd(vd_call *c)
     int depth = (int)shape.dims[--shape.rank];
     VD_TRY(vd_shape_extend(&shape, &params->shape, depth, params->shape.rank, c->err));
     VD_TRY(vd_output_new(c, 0, &shape));
-    vd_rows_take(c->pool, c->out[0], params, rows);
-    return VD_OK;
+    return vd_rows_output(c, params, rows);
 }
 
 static vd_code scatter_into_output(vd_call *c, vd_scatter_mode mode, int indices)

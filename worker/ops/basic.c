@@ -10,7 +10,7 @@ static vd_code prepare_constant(vd_kernel *kernel, vd_error *err)
         return vd_fail(err, VD_INVALID_ARGUMENT, "Type mismatch between value (%s) and dtype (%s)",
                        vd_dtype_name(given), vd_dtype_name(kernel->attr[DTYPE].type));
     vd_tensor *value;
-    VD_TRY(vd_tensor_from_proto(NULL, kernel->attr[VALUE].tensor, &value, err));
+    VD_TRY(vd_tensor_from_proto(kernel->env->buffers, kernel->attr[VALUE].tensor, &value, err));
     vd_arena_keep(kernel->arena, value);
     kernel->state = value;
     vd_unref(value);

@@ -119,7 +119,11 @@ static vd_code print_v2(vd_call *c)
                           "Unknown output stream: %s, Valid streams are: stdout stderr log(info) "
                           "log(warning) log(error) file://PATH",
                           name);
-    if (!stream && !(stream = file = fopen(name + strlen(scheme), "ae")))
+    const char *path = NULL;
+    if (!stream)
+        VD_TRY(vd_confine_path(c->kernel->env->files, vd_call_hold(c, vd_arena_new()), name, &path,
+                               c->err));
+    if (!stream && !(stream = file = fopen(path, "ae")))
         return vd_fail(c->err, errno == ENOENT ? VD_NOT_FOUND : VD_PERMISSION_DENIED,
                        "Cannot append to %s: %m", name);
     const vd_string *line = c->in[0]->data;

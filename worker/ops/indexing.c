@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "common/quota.h"
+#include "common/string_bytes.h"
 #include "worker/ops/elementwise.h"
 
 enum {
@@ -141,6 +143,29 @@ void vd_rows_take(vd_pool *pool, vd_tensor *to, const vd_tensor *from, vd_rows c
     take(pool, &(gathering){to, from, chosen, 0, 1});
 }
 
+static vd_code take_if_it_fits(vd_call *c, gathering *g)
+{
+    size_t bytes = 0;
+    vd_rows chosen = g->chosen;
+    for (int64_t i = 0; g->to->dtype == VD_STRING && i * chosen.width < g->to->count; i++) {
+        int64_t matrix = i / chosen.count;
+        int64_t row = chosen.rows[matrix / g->shared * chosen.count + i % chosen.count];
+        if (row >= 0)
+            bytes += vd_string_bytes(
+                VD_STRING, vd_tensor_at(g->from, (matrix * g->limit + row) * chosen.width),
+                chosen.width);
+    }
+    if (bytes >= VD_LARGE_BUFFER)
+        VD_TRY(vd_quota_check(c->kernel->env->buffers, bytes, "strings", c->err));
+    take(c->pool, g);
+    return VD_OK;
+}
+
+vd_code vd_rows_output(vd_call *c, const vd_tensor *from, vd_rows chosen)
+{
+    return take_if_it_fits(c, &(gathering){c->out[0], from, chosen, 0, 1});
+}
+
 static vd_code resolve_batch(vd_call *c, const vd_shape *params, const vd_shape *indices, int axis,
                              int64_t batch_dims, int *batch)
 {
@@ -178,9 +203,8 @@ vd_code vd_gather(vd_call *c, const vd_tensor *params, const vd_tensor *indices,
     vd_rows chosen = {NULL, vd_shape_product(by, batch, by->rank),
                       vd_shape_product(from, along + 1, from->rank)};
     VD_TRY(vd_indices_within(c, "indices", indices, from->dims[along], &chosen.rows));
-    take(c->pool, &(gathering){c->out[0], params, chosen, from->dims[along],
-                               vd_shape_product(from, batch, along)});
-    return VD_OK;
+    return take_if_it_fits(c, &(gathering){c->out[0], params, chosen, from->dims[along],
+                                           vd_shape_product(from, batch, along)});
 }
 
 static void differ(void *out, const vd_operand *in, int64_t count)

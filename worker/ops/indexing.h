@@ -32,6 +32,9 @@ typedef struct {
 /* Row i of `to` becomes the i-th chosen row of `from`, or zeros. */
 void vd_rows_take(vd_pool *pool, vd_tensor *to, const vd_tensor *from, vd_rows chosen);
 
+/* The same into output 0, for rows that may repeat: fails if their strings would not fit. */
+VD_NODISCARD vd_code vd_rows_output(vd_call *c, const vd_tensor *from, vd_rows chosen);
+
 typedef enum {
     VD_SCATTER_UPDATE,
     VD_SCATTER_ADD,

@@ -39,7 +39,8 @@ static vd_code prepare_table(vd_kernel *kernel, vd_error *err)
     const vd_attr *attr = kernel->attr;
     table_kind kind = *(const table_kind *)kernel->op->variant;
     vd_lookup_spec *spec = vd_arena_alloc(kernel->arena, 1, sizeof *spec);
-    *spec = (vd_lookup_spec){attr[KEY_DTYPE].type, attr[VALUE_DTYPE].type, {0}, kind != FIXED};
+    *spec = (vd_lookup_spec){
+        attr[KEY_DTYPE].type, attr[VALUE_DTYPE].type, {0}, kind != FIXED, kernel->env->buffers};
     if (kind == MUTABLE_VECTORS) {
         int64_t count;
         spec->value_shape = *attr[VALUE_SHAPE].shape;
@@ -202,6 +203,8 @@ static vd_code initialize_from_file(vd_call *c)
     if (vd_lookup_size(table) > 0 && !vd_lookup_spec_of(table)->is_mutable)
         return VD_OK;
     vd_data_file file;
+    VD_TRY(vd_confine_path(c->kernel->env->files, vd_call_hold(c, vd_arena_new()), path, &path,
+                           c->err));
     VD_TRY(vd_data_file_read(path, LARGEST_FILE, &file, c->err));
     vd_code rc = file.size < LARGEST_FILE
                      ? import_text(c, table, (vd_string){(char *)file.bytes, file.size})

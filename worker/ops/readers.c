@@ -2,7 +2,6 @@
  *
  * Calls take turns at a reader. One may wait for its turn and then for a name; since it is woken
  * under a lock, it goes on as a job of the pool. */
-#include <glob.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -111,21 +110,23 @@ static void wake(vd_waiter *waiter, vd_code rc)
     vd_pool_submit(c->pool, &task->job);
 }
 
-static vd_code check_path(vd_call *c, const vd_tensor *path)
+static vd_code local_path(vd_call *c, const vd_tensor *path, const char **local)
 {
     const vd_string *text = path->data;
     if (path->count != 1 || strlen(vd_string_text(text)) != text->size)
         return vd_invalid(c, "A file's name must be one string with no NUL in it");
-    return VD_OK;
+    return vd_confine_path(c->kernel->env->files, vd_call_hold(c, vd_arena_new()),
+                           vd_string_text(text), local, c->err);
 }
 
 static vd_code open_next(vd_call *c, reading *task)
 {
     reader *r = task->reader;
     const vd_string *name = task->name->data;
-    VD_TRY(check_path(c, task->name));
+    const char *path;
+    VD_TRY(local_path(c, task->name, &path));
     vd_string_set(&r->name, name->data, name->size);
-    return vd_records_open(&r->format, vd_string_text(name), &r->file, c->err);
+    return vd_records_open(&r->format, path, &r->file, c->err);
 }
 
 /* Stops at the end of the file. A damaged file is given up. */
@@ -268,10 +269,10 @@ static vd_code read_file(vd_call *c)
 {
     vd_records *file;
     VD_TRY(vd_input_rank(c, 0, 0, 0));
-    VD_TRY(check_path(c, c->in[0]));
+    const char *path;
+    VD_TRY(local_path(c, c->in[0], &path));
     VD_TRY(vd_output_new(c, 0, VD_SCALAR));
-    VD_TRY(vd_records_open(&(vd_record_format){VD_WHOLE_FILE}, vd_string_text(c->in[0]->data),
-                           &file, c->err));
+    VD_TRY(vd_records_open(&(vd_record_format){VD_WHOLE_FILE}, path, &file, c->err));
     vd_code rc = vd_records_next(file, c->out[0]->data, &(int64_t){0}, c->err);
     vd_records_close(file);
     return rc;
@@ -285,21 +286,17 @@ static int compare_paths(const void *a, const void *b)
 static vd_code matching_files(vd_call *c)
 {
     VD_TRY(vd_input_rank(c, 0, 0, 1));
-    glob_t found = {0};
-    bool fits = true;
-    for (int64_t i = 0; fits && i < c->in[0]->count; i++)
-        fits = glob(vd_string_text(vd_tensor_at(c->in[0], i)), GLOB_NOSORT | (i ? GLOB_APPEND : 0),
-                    NULL, &found) != GLOB_NOSPACE;
-    vd_code rc = fits ? vd_output_new(c, 0, VD_SHAPE((int64_t)found.gl_pathc))
-                      : vd_fail(c->err, VD_RESOURCE_EXHAUSTED, "Too many files match");
-    if (rc == VD_OK && found.gl_pathc > 0) {
-        qsort(found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_paths);
-        for (size_t i = 0; i < found.gl_pathc; i++)
-            vd_string_set((vd_string *)c->out[0]->data + i, found.gl_pathv[i],
-                          strlen(found.gl_pathv[i]));
-    }
-    globfree(&found);
-    return rc;
+    vd_arena *arena = vd_call_hold(c, vd_arena_new());
+    vd_paths found = {0};
+    for (int64_t i = 0; i < c->in[0]->count; i++)
+        VD_TRY(vd_confined_matches(c->kernel->env->files, arena,
+                                   vd_string_text(vd_tensor_at(c->in[0], i)), &found, c->err));
+    VD_TRY(vd_output_new(c, 0, VD_SHAPE((int64_t)found.count)));
+    if (found.count > 0)
+        qsort(found.items, found.count, sizeof *found.items, compare_paths);
+    for (size_t i = 0; i < found.count; i++)
+        vd_string_set((vd_string *)c->out[0]->data + i, found.items[i], strlen(found.items[i]));
+    return VD_OK;
 }
 
 #define READER(name, kind, attrs)                                                                  \

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/machine.h"
 #include "worker/ops/elementwise.h"
 
 /* Makes room for `size` more bytes and a NUL. */
@@ -13,7 +14,8 @@ static bool reserve(vd_text *text, size_t size)
     size_t needed = text->string.size + size + 1;
     if (!text->failed && needed > text->capacity) {
         text->capacity = VD_MAX(needed, 2 * text->capacity);
-        char *larger = realloc(text->string.data, text->capacity);
+        char *larger =
+            vd_machine_has_room(text->capacity) ? realloc(text->string.data, text->capacity) : NULL;
         if (larger)
             text->string.data = larger;
         text->failed = !larger;

@@ -27,8 +27,7 @@ static vd_code gather_nd_locked(vd_call *c, vd_var *var)
     VD_TRY(vd_shape_extend(&shape, by, 0, by->rank - 1, c->err));
     VD_TRY(vd_shape_extend(&shape, from, (int)by->dims[by->rank - 1], from->rank, c->err));
     VD_TRY(vd_output_new(c, 0, &shape));
-    vd_rows_take(c->pool, c->out[0], var->value, chosen);
-    return VD_OK;
+    return vd_rows_output(c, var->value, chosen);
 }
 
 static vd_code gather_nd(vd_call *c)

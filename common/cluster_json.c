@@ -5,6 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/formats/data_file.h"
+
+enum { MAX_CLUSTER_FILE = 64 << 20 };
+
 /* -1 unless `text` is all digits and fits. */
 static int index_of_text(const char *text)
 {
@@ -111,6 +115,15 @@ vd_code vd_cluster_parse_json(const char *text, size_t size, vd_cluster_config *
     return rc;
 }
 
+vd_code vd_cluster_read_json(const char *path, vd_cluster_config *out, vd_error *err)
+{
+    vd_data_file file;
+    VD_TRY(vd_data_file_read(path, MAX_CLUSTER_FILE, &file, err));
+    vd_code rc = vd_cluster_parse_json((const char *)file.bytes, file.size, out, err);
+    free(file.bytes);
+    return vd_error_wrap(err, rc, "%s", path);
+}
+
 char *vd_cluster_format_json(const vd_cluster *cluster, int member)
 {
     json_t *jobs = json_object();
@@ -122,9 +135,12 @@ char *vd_cluster_format_json(const vd_cluster *cluster, int member)
         snprintf(key, sizeof key, "%d", each->name.task);
         json_object_set_new(json_object_get(jobs, each->name.job), key, json_string(each->address));
     }
-    const vd_device_name *name = &cluster->members.items[member].name;
-    json_t *root = json_pack("{s:o,s:{s:s,s:i}}", "cluster", jobs, "task", "type", name->job,
-                             "index", name->task);
+    json_t *root = json_pack("{s:o}", "cluster", jobs);
+    if (member >= 0) {
+        const vd_device_name *name = &cluster->members.items[member].name;
+        json_object_set_new(root, "task",
+                            json_pack("{s:s,s:i}", "type", name->job, "index", name->task));
+    }
     char *text = json_dumps(root, JSON_COMPACT);
     json_decref(root);
     if (!text)

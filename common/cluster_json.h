@@ -16,7 +16,10 @@ typedef struct {
 VD_NODISCARD vd_code vd_cluster_parse_json(const char *text, size_t size, vd_cluster_config *out,
                                            vd_error *err);
 
-/* TF_CONFIG for one member of `cluster`. The caller frees it. */
+/* The same from a file. */
+VD_NODISCARD vd_code vd_cluster_read_json(const char *path, vd_cluster_config *out, vd_error *err);
+
+/* TF_CONFIG for one member of `cluster`, or with -1 for none. The caller frees it. */
 char *vd_cluster_format_json(const vd_cluster *cluster, int member);
 
 #endif

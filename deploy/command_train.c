@@ -42,7 +42,7 @@ static vd_code run(vd_arguments *arguments, vd_error *err)
     vd_train_request_parse(arguments, &asked);
     bool has_cluster =
         vd_task_flags_name_cluster(&asked.task) || vd_task_environment_names_cluster();
-    if (asked.task.supervised || (has_cluster && !asked.ps && !asked.workers)) {
+    if (asked.task.supervised || (has_cluster && !asked.ps && !asked.workers && !asked.hosts)) {
         vd_task task = {0};
         return vd_task_end(&task, play_task(&asked, &task, err), err);
     }

@@ -66,16 +66,13 @@ static void stop(launcher *all, int grace)
     }
 }
 
-static VD_PRINTF(3, 4) void fail(launcher *all, failure_rank rank, const char *format, ...)
+static void fail(launcher *all, failure_rank rank, const char *what)
 {
     if (rank <= all->rank)
         return;
     bool is_first = all->rank == NO_FAILURE;
     all->rank = rank;
-    va_list args;
-    va_start(args, format);
-    vd_error_vset(all->err, rank == INTERRUPTED ? VD_CANCELLED : VD_ABORTED, format, args);
-    va_end(args);
+    vd_error_set(all->err, rank == INTERRUPTED ? VD_CANCELLED : VD_ABORTED, "%s", what);
     if (is_first)
         stop(all, GRACE_AFTER_FAILURE);
 }
@@ -84,28 +81,7 @@ static void on_interruption(uv_signal_t *handle, int signal)
 {
     launcher *all = handle->loop->data;
     all->interruption = signal;
-    fail(all, INTERRUPTED, "interrupted; all tasks have stopped");
-}
-
-/* Whether the child that `what` befell may start again. If not, the launch has failed. */
-static bool spend_restart(launcher *all, failure_rank rank, const char *what)
-{
-    vd_launch *launch = all->launch;
-    if (all->is_stopping || !launch->max_restarts) {
-        fail(all, rank, "%s", what);
-        return false;
-    }
-    if (launch->restarts == launch->max_restarts) {
-        fail(all, KILLED, "%s, and --max-restarts %d allows no more", what, launch->max_restarts);
-        return false;
-    }
-    launch->restarts++;
-    if (launch->is_supervised)
-        vd_supervised_tell(json_pack("{s:s}", "restarted", what));
-    else
-        vd_log("train", "%s; restart %d of at most %d", what, launch->restarts,
-               launch->max_restarts);
-    return true;
+    fail(all, INTERRUPTED, "interrupted");
 }
 
 static void finish(launcher *all)
@@ -127,6 +103,43 @@ static void take_result(post *from, json_t *result)
         finish(all);
 }
 
+static VD_PRINTF(3, 4) void give_up(post *failed, failure_rank rank, const char *format, ...)
+{
+    vd_error what;
+    va_list args;
+    va_start(args, format);
+    vd_error_vset(&what, VD_ABORTED, format, args);
+    va_end(args);
+    if (!failed->all->launch->tolerates_failures) {
+        fail(failed->all, rank, what.message);
+    } else if (!failed->has_result) {
+        vd_log(failed->all->launch->command, "%s", what.message);
+        take_result(failed, json_null());
+    }
+}
+
+/* Whether the child that `what` befell may start again. If not, the launch has failed. */
+static bool spend_restart(post *at, failure_rank rank, const char *what)
+{
+    launcher *all = at->all;
+    vd_launch *launch = all->launch;
+    if (all->is_stopping || !launch->max_restarts) {
+        give_up(at, rank, "%s", what);
+        return false;
+    }
+    if (launch->restarts == launch->max_restarts) {
+        give_up(at, KILLED, "%s, and --max-restarts %d allows no more", what, launch->max_restarts);
+        return false;
+    }
+    launch->restarts++;
+    if (launch->is_supervised)
+        vd_supervised_tell(json_pack("{s:s}", "restarted", what));
+    else
+        vd_log(launch->command, "%s; restart %d of at most %d", what, launch->restarts,
+               launch->max_restarts);
+    return true;
+}
+
 static void take_message(post *from, json_t *message)
 {
     launcher *all = from->all;
@@ -134,17 +147,17 @@ static void take_message(post *from, json_t *message)
     const char *restarted = json_string_value(json_object_get(message, "restarted"));
     json_t *result = json_object_get(message, "result");
     if (error) {
-        fail(all, REPORTED, "%s: %s", from->role->name, error);
+        give_up(from, REPORTED, "%s: %s", from->role->name, error);
     } else if (result) {
         take_result(from, result);
     } else if (restarted && !all->is_stopping) {
         char *what = vd_format("%s: %s", from->role->name, restarted);
-        spend_restart(all, KILLED, what);
+        spend_restart(from, KILLED, what);
         free(what);
     } else if (all->launch->is_supervised) {
         vd_supervised_tell(json_incref(message));
     } else if (all->launch->on_message) {
-        all->launch->on_message(all->launch->context, message);
+        all->launch->on_message(all->launch->context, from->role, message);
     }
 }
 
@@ -157,7 +170,7 @@ static void take_text(post *from, const char *line, size_t length)
     if (!role->request || length < lead || memcmp(line, ours, lead) != 0)
         fprintf(stderr, "%s%.*s\n", role->log_prefix ? role->log_prefix : "", (int)length, line);
     else if (length != strlen(ours) || memcmp(line, ours, length) != 0)
-        fail(from->all, KILLED, "%s has %.*s, and this is %s", role->name, (int)length, line, ours);
+        give_up(from, KILLED, "%s has %.*s, and this is %s", role->name, (int)length, line, ours);
 }
 
 static void on_line(void *context, const char *line, size_t length)
@@ -223,8 +236,8 @@ static void on_end(void *context, int status, int signal)
     vd_error what;
     failure_rank rank = describe_end(ended, status, signal, &what);
     if (is_spare)
-        fail(all, rank, "%s", what.message);
-    else if (!spend_restart(all, rank, what.message))
+        give_up(ended, rank, "%s", what.message);
+    else if (!spend_restart(ended, rank, what.message))
         return;
     else if (role->request)
         ended->delay = REMOTE_RESTART_DELAY * TICKS_PER_SECOND;
@@ -243,11 +256,11 @@ static void start(post *at)
         role->words, role->request, role->log_prefix, role->request != NULL, on_line, on_end, at};
     vd_error err;
     if (vd_child_start(&at->all->loop, &options, &at->child, &err) != VD_OK)
-        fail(at->all, REPORTED, "%s: %s", role->name, err.message);
+        give_up(at, REPORTED, "%s: %s", role->name, err.message);
     /* A full disk is no reason to give up a task. */
     else if (role->pid_file &&
              vd_pid_file_write(role->pid_file, vd_child_pid(at->child), &err) != VD_OK)
-        vd_log("train", "%s", err.message);
+        vd_log(at->all->launch->command, "%s", err.message);
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -326,11 +339,11 @@ vd_code vd_launch_run(vd_launch *launch, vd_error *err)
     return err->code;
 }
 
-void vd_launch_heed_interruption(const vd_launch *launch, const char *who, const vd_error *err)
+void vd_launch_heed_interruption(const vd_launch *launch, const vd_error *err)
 {
     if (!launch->interruption)
         return;
-    vd_log(who, "%s", err->message);
+    vd_log(launch->command, "%s", err->message);
     signal(launch->interruption, SIG_DFL);
     raise(launch->interruption);
 }

@@ -22,6 +22,7 @@ typedef struct {
 } vd_role;
 
 typedef struct {
+    const char *command; /* For log lines. */
     const vd_role *roles;
     size_t count;
     int max_restarts;
@@ -29,8 +30,10 @@ typedef struct {
     /* A launcher that has one of its own passes messages up, gives an array of its children's
      * results as its own, and goes on until it is interrupted. */
     bool is_supervised;
+    /* A child that fails is logged and has a null result, and the others go on. */
+    bool tolerates_failures;
     /* Optional. Gets the messages that are neither a result nor an error. */
-    void (*on_message)(void *context, json_t *message);
+    void (*on_message)(void *context, const vd_role *from, json_t *message);
     void *context;
 
     /* Set by vd_launch_run. */
@@ -45,6 +48,6 @@ VD_NODISCARD vd_code vd_launch_run(vd_launch *launch, vd_error *err);
 
 /* If there was one, logs `err` and ends this process with that signal, so that a shell's loop or
  * script stops too. */
-void vd_launch_heed_interruption(const vd_launch *launch, const char *who, const vd_error *err);
+void vd_launch_heed_interruption(const vd_launch *launch, const vd_error *err);
 
 #endif

@@ -9,14 +9,11 @@
 #include <strings.h>
 
 #include "common/cluster_json.h"
-#include "common/formats/data_file.h"
 #include "common/hash.h"
 #include "common/log.h"
 #include "deploy/certs.h"
 #include "deploy/supervised.h"
 #include "worker/settings.h"
-
-enum { MAX_CLUSTER_FILE = 64 << 20 };
 
 void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows)
 {
@@ -117,13 +114,10 @@ static vd_code add_hosts(vd_cluster *cluster, const char *job, const char *hosts
 
 static vd_code read_cluster_file(const char *path, vd_cluster_config *config, vd_error *err)
 {
-    vd_data_file file;
-    VD_TRY(vd_data_file_read(path, MAX_CLUSTER_FILE, &file, err));
-    vd_code rc = vd_cluster_parse_json((const char *)file.bytes, file.size, config, err);
-    free(file.bytes);
-    if (rc == VD_OK && !config->cluster->members.count)
-        rc = vd_fail(err, VD_INVALID_ARGUMENT, "the cluster has no tasks");
-    return vd_error_wrap(err, rc, "%s", path);
+    VD_TRY(vd_cluster_read_json(path, config, err));
+    return config->cluster->members.count
+               ? VD_OK
+               : vd_fail(err, VD_INVALID_ARGUMENT, "%s: the cluster has no tasks", path);
 }
 
 static vd_code read_cluster(const vd_task_flags *flags, vd_cluster_config *config, vd_error *err)

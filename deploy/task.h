@@ -16,6 +16,9 @@ typedef struct {
     bool insecure, exit_when_done;
 } vd_task_flags;
 
+/* The most tasks of one job that a command starts. */
+enum { VD_MAX_JOB_TASKS = 256 };
+
 enum { VD_TASK_FLAG_COUNT = 21 };
 
 /* Sets `flags` to the defaults, and writes VD_TASK_FLAG_COUNT rows that parse into it. */

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/hash.h"
+#include "deploy/hosts/fleet.h"
 #include "deploy/local_roles.h"
 #include "deploy/loopback.h"
 #include "deploy/outcome.h"
@@ -17,6 +19,7 @@ typedef struct {
     uint64_t seed;
     vd_run_folder *folder;
     vd_loopback ports;
+    vd_fleet fleet;
     vd_progress progress;
     vd_launch launch;
 } run;
@@ -38,8 +41,12 @@ static void fix_words(run *r)
 static void announce(const run *r, int64_t examples)
 {
     const vd_train_request *asked = r->asked;
-    fprintf(stderr, "Training on %" PRId64 " examples with a master, %d ps and %d worker%s\n",
+    fprintf(stderr, "Training on %" PRId64 " examples with a master, %d ps and %d worker%s",
             examples, asked->ps, asked->workers, asked->workers > 1 ? "s" : "");
+    size_t hosts = r->fleet.file.hosts.count;
+    if (hosts)
+        fprintf(stderr, " on %zu host%s", hosts, hosts > 1 ? "s" : "");
+    fputc('\n', stderr);
 }
 
 static vd_code settle(run *r, vd_workload *workload, vd_error *err)
@@ -75,8 +82,58 @@ static vd_code prepare_here(run *r, vd_error *err)
     return vd_local_roles(r->arena, asked, r->ports.cluster, NULL, &r->launch, err);
 }
 
-static void on_message(void *context, json_t *message)
+static vd_code read_hosts(run *r, vd_error *err)
 {
+    vd_train_request *asked = r->asked;
+    r->fleet = (vd_fleet){r->arena, "train", asked->ssh,
+                          vd_arena_format(r->arena, "train-%" PRIx64, vd_random_id())};
+    vd_host_file *file = &r->fleet.file;
+    VD_TRY(vd_host_file_read(r->arena, asked->hosts, file, err));
+    if (!vd_host_file_count(file, VD_JOB_MASTER))
+        file->hosts.items[0].tasks[VD_JOB_MASTER] = 1;
+    if (!file->names_jobs)
+        return VD_OK;
+    VD_TRY(vd_host_file_place(file, &asked->ps, &asked->workers, err));
+    if (!asked->ps || !asked->workers)
+        return vd_fail(err, VD_INVALID_ARGUMENT, "%s has no %s, and training needs one",
+                       asked->hosts, asked->ps ? "worker" : "ps");
+    return VD_OK;
+}
+
+static vd_code take_survey(run *r, json_t *data, vd_error *err)
+{
+    json_int_t examples, steps;
+    json_t *description;
+    if (json_unpack(data, "{s:I,s:I,s:o}", "examples", &examples, "steps", &steps, "run",
+                    &description))
+        return vd_fail(err, VD_INTERNAL, "the hosts did not describe their data");
+    r->progress.steps = steps;
+    if (r->folder)
+        VD_TRY(vd_run_folder_settle(r->folder, description, r->asked->ps, err));
+    announce(r, examples);
+    return VD_OK;
+}
+
+static vd_code prepare_hosts(run *r, vd_error *err)
+{
+    vd_train_request *asked = r->asked;
+    VD_TRY(vd_host_file_place(&r->fleet.file, &asked->ps, &asked->workers, err));
+    VD_TRY(vd_recipe_count_replicas(&asked->recipe, asked->workers, err));
+    fix_words(r);
+    VD_TRY(vd_fleet_set_words(&r->fleet, asked->words, asked->word_count, err));
+    json_t *data;
+    VD_TRY(vd_fleet_survey(&r->fleet, &data, err));
+    vd_code rc = take_survey(r, data, err);
+    json_decref(data);
+    VD_TRY(rc);
+    if (asked->task.tls || !asked->task.insecure)
+        VD_TRY(vd_fleet_set_tls(&r->fleet, asked->task.tls, err));
+    return vd_fleet_roles(&r->fleet, "train", true, &r->launch, err);
+}
+
+static void on_message(void *context, const vd_role *from, json_t *message)
+{
+    (void)from;
     run *r = context;
     json_int_t step;
     double loss;
@@ -127,18 +184,21 @@ static vd_code launch(run *r, vd_error *err)
     vd_train_request *asked = r->asked;
     VD_TRY(check_flags(asked, err));
     VD_TRY(vd_parse_seed(asked->task.seed, &r->seed, err));
+    if (asked->hosts)
+        VD_TRY(read_hosts(r, err));
     if (asked->task.state_dir) {
         VD_TRY(vd_run_folder_open(asked->task.state_dir, &r->folder, err));
         vd_run_folder_recall(r->folder, asked, &r->seed);
     }
-    r->launch = (vd_launch){.max_restarts = asked->max_restarts,
+    r->launch = (vd_launch){.command = "train",
+                            .max_restarts = asked->max_restarts,
                             .patience = asked->task.peer_timeout,
                             .on_message = on_message,
                             .context = r};
-    VD_TRY(prepare_here(r, err));
+    VD_TRY(asked->hosts ? prepare_hosts(r, err) : prepare_here(r, err));
     vd_code rc = vd_launch_run(&r->launch, err);
     vd_progress_end(&r->progress);
-    vd_launch_heed_interruption(&r->launch, "train", err);
+    vd_launch_heed_interruption(&r->launch, err);
     return rc == VD_OK ? report(r, err) : rc;
 }
 
@@ -148,6 +208,7 @@ vd_code vd_train_launch(vd_train_request *asked, vd_error *err)
     vd_code rc = launch(&r, err);
     json_decref(r.launch.results);
     vd_loopback_end(&r.ports);
+    vd_fleet_end(&r.fleet);
     vd_run_folder_close(r.folder);
     vd_unref(r.arena);
     return rc;

@@ -3,6 +3,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "deploy/hosts/fleet.h"
+
 void vd_train_request_parse(vd_arguments *arguments, vd_train_request *asked)
 {
     *asked = (vd_train_request){
@@ -12,6 +14,8 @@ void vd_train_request_parse(vd_arguments *arguments, vd_train_request *asked)
          .max = VD_MAX_JOB_TASKS},
         {"workers", NULL, "N", "Workers to start (default 2)", .integer = &asked->workers, .min = 1,
          .max = VD_MAX_JOB_TASKS},
+        {"hosts", NULL, "FILE", "Start them on these hosts, over ssh", .text = &asked->hosts},
+        vd_ssh_flag(&asked->ssh),
         {"max-restarts", NULL, "N", "Of dead tasks, in all (default 20 with --state-dir, else 0)",
          .integer = &asked->max_restarts, .max = INT_MAX},
         {"json", NULL, NULL, "Print the result as one JSON object", .on = &asked->as_json},

@@ -5,8 +5,6 @@
 #include "deploy/recipe.h"
 #include "deploy/task.h"
 
-enum { VD_MAX_JOB_TASKS = 256 };
-
 typedef struct {
     vd_recipe recipe;
     vd_task_flags task;

@@ -117,9 +117,23 @@ const vd_outputs *vd_api_collection(const varden_graph *graph, const char *name)
 /* The `variable` of an output, or an error saying that it is not a variable. */
 VD_NODISCARD vd_code vd_api_variable(const varden_output *output, vd_variable **out, vd_error *err);
 
-/* Defined with the sessions. The epoch is the cluster's, as of the latest
- * varden_session_initialize. */
+/* Defined with the sessions. */
+
 varden_graph *vd_session_graph(const varden_session *session);
-uint64_t vd_session_epoch(const varden_session *session);
+
+typedef struct {
+    uint64_t epoch;           /* The one that the caller was in, or 0. It gets the cluster's. */
+    int64_t step, timeout_ms; /* The furthest that the caller saw, and 0 for no limit. */
+    int64_t lost;             /* How many steps were undone when the epoch began. */
+    bool ran;
+} vd_initialization;
+
+/* What varden_session_initialize does. */
+VD_NODISCARD vd_code vd_api_initialize(varden_session *session, vd_initialization *job,
+                                       vd_error *err);
+
+/* Makes the session forget the tasks that it has met, so that it accepts those that have restarted,
+ * its master included. No other thread may be using it. */
+VD_NODISCARD vd_code vd_api_renew(varden_session *session, int64_t timeout_ms, vd_error *err);
 
 #endif

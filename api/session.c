@@ -15,7 +15,6 @@ struct varden_session {
     vd_backend *backend;
     pthread_mutex_t mutex;
     size_t nodes_sent; /* Under the mutex. */
-    atomic_ullong epoch;
 };
 
 varden_session_options *varden_session_options_new(void)
@@ -124,9 +123,11 @@ varden_graph *vd_session_graph(const varden_session *session)
     return session->graph;
 }
 
-uint64_t vd_session_epoch(const varden_session *session)
+vd_code vd_api_renew(varden_session *session, int64_t timeout_ms, vd_error *err)
 {
-    return session->epoch;
+    VD_TRY(session->backend->renew(session->backend, timeout_ms, err));
+    session->nodes_sent = 0;
+    return VD_OK;
 }
 
 static vd_code send_new_nodes(varden_session *session, vd_error *err)
@@ -216,7 +217,7 @@ varden_code varden_session_run(varden_session *session, size_t feed_count,
     return vd_api_report(status, rc, &err);
 }
 
-varden_code varden_session_initialize(varden_session *session, bool *ran, varden_status *status)
+vd_code vd_api_initialize(varden_session *session, vd_initialization *job, vd_error *err)
 {
     const vd_outputs *globals = vd_api_collection(session->graph, VARDEN_GLOBAL_VARIABLES);
     Varden__V1__InitializeRequest request = VARDEN__V1__INITIALIZE_REQUEST__INIT;
@@ -226,8 +227,10 @@ varden_code varden_session_initialize(varden_session *session, bool *ran, varden
         leaves += (size_t)vd_leaf_count(globals->items[i]->variable);
     request.is_initialized = vd_alloc(leaves, sizeof(char *));
     request.initializers = vd_alloc(leaves, sizeof(char *));
-    vd_error err;
-    vd_code rc = send_new_nodes(session, &err);
+    request.epoch = job->epoch;
+    request.step = job->step;
+    request.timeout_ms = job->timeout_ms;
+    vd_code rc = send_new_nodes(session, err);
     for (size_t i = 0; rc == VD_OK && i < globals->count; i++) {
         const vd_variable *variable = globals->items[i]->variable;
         for (int k = 0; variable->initializer && k < vd_leaf_count(variable); k++) {
@@ -237,14 +240,29 @@ varden_code varden_session_initialize(varden_session *session, bool *ran, varden
         }
     }
     if (rc == VD_OK)
-        rc = session->backend->initialize(session->backend, &request, &response, &err);
+        rc = session->backend->initialize(session->backend, &request, &response, err);
     if (rc == VD_OK)
-        session->epoch = response.epoch;
-    if (ran)
-        *ran = rc == VD_OK && response.initialized > 0;
+        *job = (vd_initialization){response.epoch, .lost = response.lost,
+                                   .ran = response.initialized > 0};
     free(request.is_initialized);
     free(request.initializers);
+    return rc;
+}
+
+varden_code varden_session_initialize(varden_session *session, bool *ran, varden_status *status)
+{
+    vd_initialization job = {0};
+    vd_error err;
+    vd_code rc = vd_api_initialize(session, &job, &err);
+    if (ran)
+        *ran = job.ran;
     return vd_api_report(status, rc, &err);
+}
+
+varden_code varden_session_snapshot(varden_session *session, varden_status *status)
+{
+    vd_error err;
+    return vd_api_report(status, session->backend->snapshot(session->backend, &err), &err);
 }
 
 varden_tensor *varden_session_devices(varden_session *session, varden_status *status)

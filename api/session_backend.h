@@ -15,6 +15,9 @@ struct vd_backend {
                    vd_tensor **results, vd_error *err);
     vd_code (*initialize)(vd_backend *b, Varden__V1__InitializeRequest *request,
                           Varden__V1__InitializeResponse *response, vd_error *err);
+    vd_code (*snapshot)(vd_backend *b, vd_error *err);
+    /* Replaces the master's session by one with no graph. A failure leaves the old one. */
+    vd_code (*renew)(vd_backend *b, int64_t timeout_ms, vd_error *err);
     vd_code (*devices)(vd_backend *b, vd_arena *arena, Tensorflow__DeviceAttributes ***devices,
                        size_t *count, vd_error *err);
     vd_code (*reset)(vd_backend *b, char **containers, size_t count, vd_error *err);

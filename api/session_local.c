@@ -7,6 +7,7 @@ typedef struct {
     vd_task *owned_task;
     vd_session *session;
     vd_patience patience;
+    Tensorflow__ConfigProto config;
 } local_backend;
 
 static vd_code extend(vd_backend *b, Tensorflow__GraphDef *def, vd_arena *owner, vd_error *err)
@@ -44,18 +45,53 @@ static vd_code reset(vd_backend *b, char **containers, size_t count, vd_error *e
     return vd_master_reset(local->session->master, containers, count, NULL, 0, &patience, err);
 }
 
-static void free_backend(vd_backend *b)
+static vd_code snapshot(vd_backend *b, vd_error *err)
 {
     local_backend *local = (local_backend *)b;
+    vd_patience patience = vd_patience_within(local->patience, local->session->timeout_ms);
+    Varden__V1__SnapshotResponse response;
+    return vd_coordinator_snapshot(local->session->master->coordinator, &patience, &response, err);
+}
+
+static void close_session(vd_session *session)
+{
     vd_session *published;
     vd_error err;
     /* A reset may have closed it already. */
-    if (vd_master_find(local->session->master, local->session->handle, true, &published, &err) ==
-        VD_OK) {
+    if (vd_master_find(session->master, session->handle, true, &published, &err) == VD_OK) {
         vd_session_close(published);
         vd_unref(published);
     }
-    vd_unref(local->session);
+    vd_unref(session);
+}
+
+static vd_code open_session(vd_master *master, const Tensorflow__ConfigProto *config,
+                            vd_session **out, vd_error *err)
+{
+    VD_TRY(vd_session_new(master, config, "", NULL, out, err));
+    vd_code rc = vd_master_publish(master, *out, err);
+    if (rc != VD_OK) {
+        vd_session_close(*out);
+        vd_unref(*out);
+    }
+    return rc;
+}
+
+static vd_code renew(vd_backend *b, int64_t timeout_ms, vd_error *err)
+{
+    (void)timeout_ms;
+    local_backend *local = (local_backend *)b;
+    vd_session *fresh;
+    VD_TRY(open_session(local->session->master, &local->config, &fresh, err));
+    close_session(local->session);
+    local->session = fresh;
+    return VD_OK;
+}
+
+static void free_backend(vd_backend *b)
+{
+    local_backend *local = (local_backend *)b;
+    close_session(local->session);
     vd_task_free(local->owned_task);
     free(local);
 }
@@ -64,20 +100,18 @@ vd_code vd_local_backend(vd_task *task, bool owned, const Tensorflow__ConfigProt
                          vd_backend **out, vd_error *err)
 {
     vd_session *session;
-    vd_code rc = vd_session_new(task->master, config, "", NULL, &session, err);
-    if (rc == VD_OK && (rc = vd_master_publish(task->master, session, err)) != VD_OK) {
-        vd_session_close(session);
-        vd_unref(session);
-    }
+    vd_code rc = open_session(task->master, config, &session, err);
     if (rc != VD_OK) {
         vd_task_free(owned ? task : NULL);
         return rc;
     }
     local_backend *local = VD_NEW(local_backend);
-    *local = (local_backend){{extend, run, initialize, list_devices, reset, free_backend},
-                             owned ? task : NULL,
-                             session,
-                             {task->worker->self->text, VD_NEVER, .waits = &task->worker->waits}};
+    *local = (local_backend){
+        {extend, run, initialize, snapshot, renew, list_devices, reset, free_backend},
+        owned ? task : NULL,
+        session,
+        {task->worker->self->text, VD_NEVER, .waits = &task->worker->waits},
+        *config};
     *out = &local->base;
     return VD_OK;
 }

@@ -14,7 +14,8 @@ typedef struct {
     vd_rpc *rpc;
     vd_buffers *buffers;
     vd_callee master;
-    char *handle;
+    char *target, *handle;
+    Tensorflow__ConfigProto config;
     int64_t version, timeout_ms;
     atomic_ullong request_id;
 } remote_backend;
@@ -121,11 +122,12 @@ static vd_code initialize(vd_backend *b, Varden__V1__InitializeRequest *request,
     request->session_handle = remote->handle;
     vd_arena *arena = vd_arena_new();
     Varden__V1__InitializeResponse *answer;
-    vd_code rc = ask(remote, VD_INITIALIZE_PATH, request, arena,
+    vd_code rc = ask(remote, VD_COORDINATOR_METHOD("Initialize"), request, arena,
                      &varden__v1__initialize_response__descriptor, &answer, err);
     if (rc == VD_OK) {
         response->initialized = answer->initialized;
         response->epoch = answer->epoch;
+        response->lost = answer->lost;
     } else if (rc == VD_UNIMPLEMENTED) {
         vd_error_wrap(err, rc, "asking %s to initialize, which only a varden task can",
                       remote->master.address);
@@ -156,19 +158,48 @@ static vd_code reset(vd_backend *b, char **containers, size_t count, vd_error *e
     return ask((remote_backend *)b, VD_MASTER_METHOD("Reset"), &request, NULL, NULL, NULL, err);
 }
 
+static vd_code snapshot(vd_backend *b, vd_error *err)
+{
+    Varden__V1__SnapshotRequest request = VARDEN__V1__SNAPSHOT_REQUEST__INIT;
+    return ask((remote_backend *)b, VD_COORDINATOR_METHOD("Snapshot"), &request, NULL, NULL, NULL,
+               err);
+}
+
+static void close_session(remote_backend *remote)
+{
+    Tensorflow__CloseSessionRequest request = TENSORFLOW__CLOSE_SESSION_REQUEST__INIT;
+    request.session_handle = remote->handle;
+    vd_patience patience = {.deadline = vd_deadline_in(FAREWELL_MS)};
+    vd_error err;
+    /* A master that cannot close the session has lost it, or will displace it. */
+    if (remote->handle)
+        err.code = vd_ask(&remote->master, VD_MASTER_METHOD("CloseSession"), &request, &patience,
+                          NULL, NULL, NULL, &err);
+}
+
+static vd_code renew(vd_backend *b, int64_t timeout_ms, vd_error *err)
+{
+    remote_backend *remote = (remote_backend *)b;
+    Tensorflow__CreateSessionRequest request = TENSORFLOW__CREATE_SESSION_REQUEST__INIT;
+    request.graph_def = &(Tensorflow__GraphDef)TENSORFLOW__GRAPH_DEF__INIT;
+    request.config = &remote->config;
+    request.target = remote->target;
+    vd_callee master = remote->master;
+    master.may_be_starting = true;
+    vd_patience patience = vd_patience_within(patience_of(remote), timeout_ms);
+    Tensorflow__CreateSessionResponse *response;
+    VD_TRY(vd_ask(&master, VD_MASTER_METHOD("CreateSession"), &request, &patience, remote->arena,
+                  &tensorflow__create_session_response__descriptor, &response, err));
+    close_session(remote);
+    remote->handle = response->session_handle;
+    remote->version = response->graph_version;
+    return VD_OK;
+}
+
 static void free_backend(vd_backend *b)
 {
     remote_backend *remote = (remote_backend *)b;
-    if (remote->handle) {
-        Tensorflow__CloseSessionRequest request = TENSORFLOW__CLOSE_SESSION_REQUEST__INIT;
-        request.session_handle = remote->handle;
-        vd_patience patience = {.deadline = vd_deadline_in(FAREWELL_MS)};
-        vd_error err;
-        /* A master that cannot close the session has lost it, or will displace it. */
-        if (vd_ask(&remote->master, VD_MASTER_METHOD("CloseSession"), &request, &patience, NULL,
-                   NULL, NULL, &err) != VD_OK)
-            remote->handle = NULL;
-    }
+    close_session(remote);
     vd_unref(remote->master.channel);
     vd_rpc_free(remote->rpc);
     vd_unref(remote->buffers);
@@ -184,29 +215,23 @@ vd_code vd_remote_backend(const char *target, const char *tls, Tensorflow__Confi
     vd_rpc *rpc;
     VD_TRY(vd_rpc_open(tls, &rpc, err));
     remote_backend *remote = VD_NEW(remote_backend);
-    remote->base = (vd_backend){extend, run, initialize, list_devices, reset, free_backend};
+    remote->base =
+        (vd_backend){extend, run, initialize, snapshot, renew, list_devices, reset, free_backend};
     remote->arena = vd_arena_new();
     remote->rpc = rpc;
     remote->buffers = vd_buffers_new();
     remote->master = (vd_callee){vd_channel_new(remote->rpc, address), "the master",
-                                 vd_arena_strdup(remote->arena, address), .may_be_starting = true};
+                                 vd_arena_strdup(remote->arena, address)};
     remote->timeout_ms = config->operation_timeout_in_ms;
     remote->request_id = vd_random_id();
 
-    Tensorflow__CreateSessionRequest request = TENSORFLOW__CREATE_SESSION_REQUEST__INIT;
-    request.graph_def = &(Tensorflow__GraphDef)TENSORFLOW__GRAPH_DEF__INIT;
-    request.config = config;
-    request.target = (char *)target;
-    Tensorflow__CreateSessionResponse *response;
-    vd_code rc = ask(remote, VD_MASTER_METHOD("CreateSession"), &request, remote->arena,
-                     &tensorflow__create_session_response__descriptor, &response, err);
+    remote->target = vd_arena_strdup(remote->arena, target);
+    remote->config = *config;
+    vd_code rc = renew(&remote->base, 0, err);
     if (rc != VD_OK) {
         free_backend(&remote->base);
         return rc;
     }
-    remote->master.may_be_starting = false;
-    remote->handle = response->session_handle;
-    remote->version = response->graph_version;
     *out = &remote->base;
     return VD_OK;
 }

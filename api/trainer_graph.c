@@ -1,17 +1,18 @@
-/* The nodes of a training step.
- *
- * Sync: a replica stages each gradient on its variable's task, and when all are staged commits
- * them; ps/round.h says why. Async: a replica counts its step, which fails once the total has been
- * reached, and only then updates the variables. */
+/* The nodes of a training step, which worker/ops/sync.c describes: a replica submits each gradient
+ * on its variable's task, takes its next turn beside the step counter, and has every task reach
+ * that. Async workers with fixed replicas have a plainer way: they count the step, which fails
+ * once the total has been reached, and then update the variables. */
 #include <inttypes.h>
 
 #include "api/optimizer.h"
 #include "api/trainer.h"
-#include "ps/round.h"
+#include "ps/turn.h"
+
+enum { DEFAULT_PATIENCE_MS = 60000 };
 
 varden_trainer *varden_train(varden_graph *graph, varden_mode mode, int replicas, int64_t steps)
 {
-    if (mode != VARDEN_SYNC && mode != VARDEN_ASYNC)
+    if (mode != VARDEN_SYNC && mode != VARDEN_ASYNC && mode != VARDEN_STALE)
         return vd_build_fail(graph, VD_INVALID_ARGUMENT, "%d is not a training mode", (int)mode);
     if (replicas < 1 || replicas > VD_MAX_REPLICAS || steps < 0)
         return vd_build_fail(graph, VD_INVALID_ARGUMENT,
@@ -19,14 +20,15 @@ varden_trainer *varden_train(varden_graph *graph, varden_mode mode, int replicas
                              "1 to %d replicas, and 0 or more steps",
                              replicas, steps, VD_MAX_REPLICAS);
     varden_trainer *t = VD_GRAPH_ARRAY(graph, varden_trainer, 1);
-    *t = (varden_trainer){graph, mode, replicas, steps};
+    *t = (varden_trainer){graph, mode, replicas, 1, steps, .patience_ms = DEFAULT_PATIENCE_MS};
     vd_scope *outer = vd_scope_enter(graph);
     graph->scope->prefix = "";
     t->global_step = varden_variable(graph, "global_step", VARDEN_INT64, VARDEN_NONE,
                                      varden_init_zeros(graph), VARDEN_NOT_TRAINABLE);
     t->step = varden_placeholder(graph, "trainer/step", VARDEN_INT64, VARDEN_NONE);
     t->replica = varden_placeholder(graph, "trainer/replica", VARDEN_INT64, VARDEN_NONE);
-    t->epoch = varden_placeholder(graph, "trainer/epoch", VARDEN_INT64, VARDEN_NONE);
+    t->turn = varden_placeholder(graph, "trainer/turn", VARDEN_INT64, VARDEN_INTS(4));
+    t->worker = varden_placeholder(graph, "trainer/worker", VARDEN_INT64, VARDEN_INTS(2));
     graph->scope = outer;
     return vd_build_ok(graph) ? t : NULL;
 }
@@ -43,7 +45,7 @@ varden_output *varden_trainer_replica(const varden_trainer *trainer)
 
 static bool is_unfinished(const varden_trainer *t, const char *call)
 {
-    if (t && t->cluster_step)
+    if (t && t->joined.turn)
         vd_build_fail(t->graph, VD_FAILED_PRECONDITION,
                       "%s cannot be called after varden_trainer_minimize", call);
     return t && vd_build_ok(t->graph);
@@ -58,6 +60,16 @@ void varden_trainer_keep_averages(varden_trainer *trainer, double decay)
     }
 }
 
+void varden_trainer_set_staleness(varden_trainer *trainer, int steps)
+{
+    if (!is_unfinished(trainer, __func__))
+        return;
+    if (steps < 0 || trainer->mode != VARDEN_STALE)
+        vd_build_fail(trainer->graph, VD_INVALID_ARGUMENT,
+                      "A staleness is for the mode VARDEN_STALE, and is 0 or more");
+    trainer->staleness = steps;
+}
+
 /* Lower at first, so that an average soon forgets the initial value. */
 static varden_output *average_decay(const varden_trainer *t)
 {
@@ -68,7 +80,7 @@ static varden_output *average_decay(const varden_trainer *t)
     return VD_CALL(g, "Minimum", early, vd_scalar_like(g, step, t->decay));
 }
 
-static void build_async(varden_trainer *t, const varden_optimizer *optimizer, vd_descent descent)
+static void build_counting(varden_trainer *t, const varden_optimizer *optimizer, vd_descent descent)
 {
     varden_graph *g = t->graph;
     vd_scope *outer = vd_scope_beside(g, t->global_step->variable);
@@ -78,115 +90,115 @@ static void build_async(varden_trainer *t, const varden_optimizer *optimizer, vd
     varden_build_control(count, descent.ready);
     t->counted = vd_finish(count);
     descent.ready = varden_output_op(t->counted);
-    t->update = vd_optimizer_apply(optimizer, &descent, t->step);
-    t->cluster_step = t->global_step;
+    t->counted_update = vd_optimizer_apply(optimizer, &descent, t->step);
     if (!t->keeps_averages)
         return;
 
     varden_output *decay = average_decay(t);
     varden_op **updates = VD_GRAPH_ARRAY(g, varden_op *, descent.count);
     vd_scope_enter(g);
-    vd_scope_control(g, t->update);
+    vd_scope_control(g, t->counted_update);
     for (size_t i = 0; i < descent.count; i++)
-        updates[i] = vd_update_average(g, descent.variables[i], decay);
+        updates[i] = descent.variables[i]->table
+                         ? t->counted_update
+                         : vd_update_average(g, descent.variables[i], decay);
     g->scope = outer;
-    t->update = varden_group(g, descent.count, updates);
+    t->counted_update = varden_group(g, descent.count, updates);
 }
 
-/* Begins one of the ops of worker/ops/sync.c, on the variable's task. */
-static varden_op_builder *begin_on(varden_graph *g, const vd_variable *variable, const char *op)
+/* Ends one of the ops of worker/ops/sync.c. */
+static varden_op *finish_turn(const varden_trainer *t, varden_op_builder *b, varden_output *turn)
 {
-    vd_scope *outer = vd_scope_beside(g, variable);
-    const char *type =
-        vd_arena_format(g->nodes->arena, "Varden%s%s", variable->is_ref ? "Ref" : "", op);
-    varden_op_builder *b = vd_begin(g, type, op, 1, &variable->handle);
-    g->scope = outer;
-    return b;
-}
-
-static varden_op *finish_turn(const varden_trainer *t, varden_op_builder *b)
-{
-    varden_build_input(b, t->epoch);
-    varden_build_input(b, t->step);
-    varden_build_input(b, t->replica);
+    static const char *const modes[] = {
+        [VARDEN_SYNC] = "sync", [VARDEN_ASYNC] = "async", [VARDEN_STALE] = "stale"};
+    varden_build_input(b, turn);
+    varden_attr_string(b, "mode", modes[t->mode]);
     varden_attr_int(b, "replicas", t->replicas);
     return varden_build_finish(b);
 }
 
-static varden_op *stage_all(const varden_trainer *t, const vd_descent *descent)
-{
-    varden_graph *g = t->graph;
-    varden_op **staged = VD_GRAPH_ARRAY(g, varden_op *, descent->count + 1);
-    for (size_t i = 0; i < descent->count; i++) {
-        const vd_variable *variable = descent->variables[i];
-        vd_scope *outer = vd_scope_beside(g, variable);
-        varden_output *dense = vd_gradient_dense(g, descent->gradients[i], variable->handle);
-        vd_scope_after_read(g, variable);
-        varden_op_builder *b = begin_on(g, variable, "StageGradient");
-        g->scope = outer;
-        varden_build_input(b, dense);
-        staged[i] = finish_turn(t, b);
-    }
-    staged[descent->count] = descent->ready;
-    return varden_group(g, descent->count + 1, staged);
-}
-
-static varden_op *commit(const varden_trainer *t, const varden_optimizer *optimizer,
-                         const vd_variable *variable, const vd_outputs *scalars,
-                         varden_output *decay, varden_op *staged, bool waits)
+static varden_op *submit(const varden_trainer *t, const varden_optimizer *optimizer,
+                         const vd_variable *variable, vd_gradient gradient,
+                         const vd_outputs *scalars, varden_output *decay, varden_op *ready)
 {
     static const char *const rules[] = {
         [VD_SGD] = "sgd", [VD_MOMENTUM] = "momentum", [VD_ADAGRAD] = "adagrad", [VD_ADAM] = "adam"};
     varden_graph *g = t->graph;
-    vd_outputs slots = vd_optimizer_slots(optimizer, variable);
-    varden_output *average = decay ? varden_moving_average(g, variable->value) : NULL;
-    varden_op_builder *b = begin_on(g, variable, "CommitStep");
+    vd_outputs slots = variable->table ? (vd_outputs){0} : vd_optimizer_slots(optimizer, variable);
+    varden_output *average =
+        decay && !variable->table ? varden_moving_average(g, variable->value) : NULL;
+    /* These rules, and an average, also change the rows that have no gradient. */
+    bool moves_all = average || optimizer->kind == VD_MOMENTUM || optimizer->kind == VD_ADAM;
+    vd_scope *outer = vd_scope_beside(g, variable);
+    if (gradient.rows && moves_all && !variable->table)
+        gradient = (vd_gradient){vd_gradient_dense(g, gradient, variable->handle)};
+    if (!gradient.rows) /* Holding all of a table's rows would make its updates copy them. */
+        vd_scope_after_read(g, variable);
+    varden_op_builder *b = vd_begin(g, variable->is_ref ? "VardenRefSubmit" : "VardenSubmit",
+                                    "Submit", 1, &variable->handle);
+    g->scope = outer;
     varden_build_inputs(b, slots.count, slots.items);
     varden_build_inputs(b, scalars->count, scalars->items);
-    varden_build_inputs(b, decay != NULL, &average);
-    varden_build_inputs(b, decay != NULL, &decay);
+    varden_build_inputs(b, average != NULL, &average);
+    varden_build_inputs(b, average != NULL, &decay);
+    varden_build_input(b, gradient.values);
+    varden_build_inputs(b, gradient.rows != NULL, &gradient.rows);
     varden_attr_string(b, "rule", rules[optimizer->kind]);
-    varden_attr_bool(b, "wait", waits);
-    varden_build_control(b, staged);
-    return finish_turn(t, b);
+    varden_attr_float(b, "slot_start", (float)optimizer->slot_start);
+    if (t->mode != VARDEN_SYNC) /* It is applied at once. */
+        varden_build_control(b, ready);
+    return finish_turn(t, b, t->turn);
 }
 
-/* The lowest step that any variable is at. They start at the global step. */
-static varden_output *start_all(const varden_trainer *t, const vd_descent *descent)
+static varden_op_builder *begin_at_pace(const varden_trainer *t, const char *type)
 {
     varden_graph *g = t->graph;
-    varden_output **steps = VD_GRAPH_ARRAY(g, varden_output *, descent->count);
-    for (size_t i = 0; i < descent->count; i++) {
-        varden_op_builder *b = begin_on(g, descent->variables[i], "StartSteps");
-        varden_build_input(b, t->epoch);
-        varden_build_input(b, t->global_step);
-        steps[i] = vd_finish(b);
+    vd_scope *outer = vd_scope_beside(g, t->global_step->variable);
+    varden_op_builder *b = vd_begin(g, type, NULL, 1, &t->global_step->variable->handle);
+    g->scope = outer;
+    return b;
+}
+
+static varden_op_builder *begin_next_turn(const varden_trainer *t)
+{
+    varden_op_builder *b = begin_at_pace(t, "VardenNextTurn");
+    varden_build_input(b, t->worker);
+    varden_attr_int(b, "limit", t->steps);
+    return b;
+}
+
+/* Ends the op that gives a turn, and has the tasks of the first `count` variables reach it. Which
+ * of those share a task is not known here. */
+static struct vd_turn_source finish_source(const varden_trainer *t, varden_op_builder *b,
+                                           vd_variable *const *variables, size_t count)
+{
+    varden_graph *g = t->graph;
+    varden_output *turn = varden_op_output(finish_turn(t, b, t->turn), 0);
+    varden_op **reached = VD_GRAPH_ARRAY(g, varden_op *, count);
+    for (size_t i = 0; i < count; i++) {
+        vd_scope *outer = vd_scope_beside(g, variables[i]);
+        vd_scope_control(g, variables[i]->handle->op);
+        reached[i] = finish_turn(t, varden_build(g, "VardenReach", "Reach"), turn);
+        g->scope = outer;
     }
-    varden_output *all = varden_call(g, "Pack", descent->count, steps);
-    return VD_CALL(g, "Min", all, vd_int32(g, 0));
+    return (struct vd_turn_source){turn, count ? varden_group(g, count, reached) : NULL};
 }
 
-static void build_sync(varden_trainer *t, const varden_optimizer *optimizer, vd_descent descent)
+static void build_paced(varden_trainer *t, const varden_optimizer *optimizer, vd_descent descent)
 {
-    varden_graph *g = t->graph;
-    varden_op *staged = stage_all(t, &descent);
     vd_outputs scalars = vd_optimizer_scalars(optimizer, t->step, VD_F32);
     varden_output *decay = t->keeps_averages ? average_decay(t) : NULL;
-    varden_op **commits = VD_GRAPH_ARRAY(g, varden_op *, descent.count);
-    for (int waits = 0; waits < 2; waits++) {
-        for (size_t i = 0; i < descent.count; i++)
-            commits[i] = commit(t, optimizer, descent.variables[i], &scalars, decay, staged, waits);
-        *(waits ? &t->update_and_wait : &t->update) = varden_group(g, descent.count, commits);
-    }
-    t->cluster_step = start_all(t, &descent);
-    t->catch_up = varden_assign(g, t->global_step, t->cluster_step);
-
-    varden_output *done = varden_add(g, t->step, vd_int64(g, 1));
-    vd_scope *outer = vd_scope_enter(g);
-    /* Once one variable has taken the step, nothing can keep the others from it. */
-    vd_scope_control(g, commits[0]);
-    t->record = varden_assign(g, t->global_step, done);
-    g->scope = outer;
+    varden_op_builder *commit = begin_next_turn(t);
+    varden_build_control(commit, descent.ready);
+    for (size_t i = 0; i < descent.count; i++)
+        varden_build_control(commit, submit(t, optimizer, descent.variables[i],
+                                            descent.gradients[i], &scalars, decay, descent.ready));
+    size_t waiting = t->mode == VARDEN_SYNC ? descent.count : 0;
+    t->after_batch = finish_source(t, commit, descent.variables, waiting);
+    t->first = finish_source(t, begin_next_turn(t), descent.variables, waiting);
+    varden_op_builder *join = begin_at_pace(t, "VardenJoinPace");
+    varden_attr_int(join, "staleness", t->staleness);
+    t->joined = finish_source(t, join, descent.variables, descent.count);
 }
 
 void varden_trainer_minimize(varden_trainer *trainer, varden_optimizer *optimizer,
@@ -198,6 +210,8 @@ void varden_trainer_minimize(varden_trainer *trainer, varden_optimizer *optimize
         return;
     vd_scope *outer = vd_scope_enter(trainer->graph);
     vd_scope_name(trainer->graph, "trainer");
-    (trainer->mode == VARDEN_SYNC ? build_sync : build_async)(trainer, optimizer, descent);
+    build_paced(trainer, optimizer, descent);
+    if (trainer->mode == VARDEN_ASYNC)
+        build_counting(trainer, optimizer, descent);
     trainer->graph->scope = outer;
 }

@@ -158,8 +158,8 @@ void varden_server_options_set_coordinator(varden_server_options *options, const
 
 /* A folder in which each ps keeps its part of the cluster's snapshots. Default none. */
 void varden_server_options_set_state_dir(varden_server_options *options, const char *folder);
-/* The coordinator takes a snapshot after this long, and at multiples of this many steps. 0 stands
- * for never. Default 10,000 and 0. */
+/* Snapshots are taken after this long, and at multiples of this many steps, as the first ps says.
+ * 0 stands for never. Default 10,000 and 0. */
 void varden_server_options_set_snapshot_period(varden_server_options *options, int64_t milliseconds,
                                                int64_t steps);
 
@@ -226,6 +226,10 @@ varden_code varden_session_run(varden_session *session, size_t feed_count,
  * returns once all have one. However many workers ask, and whenever, each variable is initialized
  * once. `*ran` (or NULL) tells whether this call initialized any. */
 varden_code varden_session_initialize(varden_session *session, bool *ran, varden_status *status);
+
+/* Takes a snapshot now, and returns once it is durable on every ps. It does nothing on a cluster
+ * that has no state folders. */
+varden_code varden_session_snapshot(varden_session *session, varden_status *status);
 
 /* The full names of the cluster's devices, as a vector of strings that the caller frees. */
 varden_tensor *varden_session_devices(varden_session *session, varden_status *status);
@@ -540,6 +544,9 @@ typedef enum {
     VARDEN_SYNC = 0,
     /* Each gradient is a step, applied when it arrives. */
     VARDEN_ASYNC = 1,
+    /* Each replica counts its own steps, and its gradients are applied when they arrive. None gets
+     * more than the staleness ahead of the slowest, whose step is the cluster's. */
+    VARDEN_STALE = 2,
 } varden_mode;
 
 /* Trains until the cluster has done `steps` steps, which it counts in the global variable
@@ -554,6 +561,9 @@ varden_output *varden_trainer_replica(const varden_trainer *trainer);
  * trained variables, with the decay min(decay, (1 + step) / (10 + step)). */
 void varden_trainer_keep_averages(varden_trainer *trainer, double decay);
 
+/* Optional, before varden_trainer_minimize, in mode VARDEN_STALE. Default 1. */
+void varden_trainer_set_staleness(varden_trainer *trainer, int steps);
+
 /* Says, once, what a step does. The arguments are those of varden_minimize. */
 void varden_trainer_minimize(varden_trainer *trainer, varden_optimizer *optimizer,
                              varden_output *loss, size_t count, varden_output *const *variables);
@@ -562,6 +572,20 @@ void varden_trainer_minimize(varden_trainer *trainer, varden_optimizer *optimize
  * `workers`, who share out the replicas. Call it again, with a new session, after a failure. */
 varden_code varden_trainer_join(varden_trainer *trainer, varden_session *session, int worker,
                                 int workers, varden_status *status);
+
+/* In place of varden_trainer_join, for any number of workers that come and go. Each does whichever
+ * replicas need doing, so a batch must follow from its step and replica alone. The trainer rides
+ * out failures, connecting `session` anew if need be: varden_trainer_run then gives VARDEN_ABORTED,
+ * which only means that this batch is void, and varden_trainer_next waits for the cluster. */
+varden_code varden_trainer_enlist(varden_trainer *trainer, varden_session *session,
+                                  varden_status *status);
+
+/* How long an enlisted trainer waits for the cluster to recover. Default 60,000; 0 for no limit. */
+void varden_trainer_set_patience(varden_trainer *trainer, int64_t milliseconds);
+
+/* How many steps the recoveries that it saw are known to have undone. Always 0 in sync mode, which
+ * repeats them exactly. */
+int64_t varden_trainer_lost_updates(const varden_trainer *trainer);
 
 /* Tells which batch to make next. False when training is over, or has failed: see the status. */
 bool varden_trainer_next(varden_trainer *trainer, int64_t *step, int *replica,

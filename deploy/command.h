@@ -42,7 +42,8 @@ typedef struct {
     int *choice; /* The position in `value`. */
     int *integer;
     double *real;
-    double min, max; /* For `integer` and `real`. */
+    double min, max;    /* For `integer`, `real` and `choice_number`. */
+    int *choice_number; /* Besides `choice`: the N of a choice like "stale=N". */
 } vd_flag;
 
 /* Stores the flags' values and leaves only the operands in `arguments`. It ends the process after

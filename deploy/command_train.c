@@ -8,7 +8,7 @@ static vd_code work(vd_train_request *asked, vd_task *task, vd_error *err)
 {
     int workers;
     vd_cluster_job(task->cluster, "worker", &workers);
-    VD_TRY(vd_recipe_count_replicas(&asked->recipe, workers, err));
+    vd_recipe_count_replicas(&asked->recipe, workers);
     vd_workload *workload;
     VD_TRY(vd_workload_open(&asked->recipe, task->seed, &workload, err));
     vd_outcome outcome;

@@ -111,7 +111,14 @@ static void store_choice(const vd_command *command, const vd_flag *flag, const c
 {
     const char *choice;
     for (int i = 0; (choice = vd_choice_at(flag->value, i)); i++) {
-        if (strlen(text) == strcspn(choice, "|") && !strncmp(choice, text, strlen(text))) {
+        size_t length = strcspn(choice, "|=");
+        bool has_number = choice[length] == '=';
+        if (!strncmp(choice, text, length) && text[length] == (has_number ? '=' : 0)) {
+            if (has_number)
+                store_number(command,
+                             &(vd_flag){flag->name, .integer = flag->choice_number,
+                                        .min = flag->min, .max = flag->max},
+                             text + length + 1);
             *flag->choice = i;
             return;
         }

@@ -6,13 +6,14 @@
 
 #include "common/memory.h"
 
-#define PACKED "[IIIfofss]"
+#define PACKED "[IIIfofssII]"
 
 json_t *vd_outcome_pack(const vd_outcome *outcome)
 {
     return json_pack(PACKED, outcome->steps, outcome->batches, outcome->late_batches,
                      outcome->late_loss, vd_scores_pack(&outcome->scores), outcome->seconds,
-                     outcome->initial_digest, outcome->final_digest);
+                     outcome->initial_digest, outcome->final_digest, outcome->lost,
+                     outcome->history);
 }
 
 bool vd_outcome_unpack(json_t *packed, vd_outcome *outcome)
@@ -21,7 +22,8 @@ bool vd_outcome_unpack(json_t *packed, vd_outcome *outcome)
     json_t *scores;
     *outcome = (vd_outcome){.workers = 1};
     if (json_unpack(packed, PACKED, &outcome->steps, &outcome->batches, &outcome->late_batches,
-                    &outcome->late_loss, &scores, &outcome->seconds, &initial, &final) ||
+                    &outcome->late_loss, &scores, &outcome->seconds, &initial, &final,
+                    &outcome->lost, &outcome->history) ||
         !vd_scores_unpack(scores, &outcome->scores))
         return false;
     snprintf(outcome->initial_digest, sizeof outcome->initial_digest, "%s", initial);
@@ -42,7 +44,9 @@ void vd_outcome_add(vd_outcome *total, const vd_outcome *worker)
     vd_scores_add(&total->scores, &worker->scores);
     total->seconds = VD_MAX(total->seconds, worker->seconds);
     total->disagree |= strcmp(total->initial_digest, worker->initial_digest) != 0 ||
-                       strcmp(total->final_digest, worker->final_digest) != 0;
+                       (total->history == worker->history &&
+                        strcmp(total->final_digest, worker->final_digest) != 0);
+    total->lost = VD_MAX(total->lost, worker->lost);
 }
 
 void vd_outcome_print(const vd_outcome *outcome, int workers, uint64_t seed, bool as_json)
@@ -57,6 +61,7 @@ void vd_outcome_print(const vd_outcome *outcome, int workers, uint64_t seed, boo
             "training_seconds", round(outcome->seconds * 1000) / 1000, "batches", outcome->batches,
             "seed", (json_int_t)seed);
         json_object_set_new(object, "restarts", json_integer(outcome->restarts));
+        json_object_set_new(object, "lost_updates", json_integer(outcome->lost));
         vd_scores_set_keys(&outcome->scores, object);
         json_dumpf(object, stdout, JSON_REAL_PRECISION(8));
         json_decref(object);
@@ -72,6 +77,8 @@ void vd_outcome_print(const vd_outcome *outcome, int workers, uint64_t seed, boo
            outcome->final_digest);
     if (outcome->restarts)
         printf("Restarts        %d\n", outcome->restarts);
+    if (outcome->lost)
+        printf("Lost updates    %lld\n", outcome->lost);
     if (is_whole)
         printf("Replicas agree  %s\n", outcome->disagree ? "NO" : "yes");
 }

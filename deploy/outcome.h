@@ -15,7 +15,9 @@ typedef struct {
     vd_scores scores;
     double seconds; /* Of training alone. */
     char initial_digest[VARDEN_DIGEST_SIZE], final_digest[VARDEN_DIGEST_SIZE];
-    int workers; /* How many it speaks for. */
+    json_int_t lost;    /* Updates that recoveries undid. */
+    json_int_t history; /* Workers with the same one must find the same final digest. */
+    int workers;        /* How many it speaks for. */
     bool disagree;
     int restarts; /* Of tasks, by the launcher. */
 } vd_outcome;

@@ -7,16 +7,20 @@
 
 void vd_recipe_flag_rows(vd_recipe *recipe, vd_flag *rows)
 {
-    *recipe = (vd_recipe){.steps = -1, .batch = -1, .rate = -1};
+    *recipe = (vd_recipe){.steps = -1, .batch = -1, .rate = -1, .patience = 60};
     const vd_flag own[] = {
         {"model", NULL, "mlp|convnet", "The model", .choice = &recipe->model},
         {"data", NULL, "FOLDER", "IDX files or CIFAR-10's binary batches (default fashion-mnist)",
          .text = &recipe->data},
         {"out", NULL, "FOLDER", "Where to write the trained model", .text = &recipe->out},
-        {"mode", NULL, "sync|async", "Average a gradient from each replica, or apply each at once",
-         .choice = &recipe->mode},
+        {"mode", NULL, "sync|async|stale=N",
+         "Average the replicas' gradients, or apply each at once", .choice = &recipe->mode,
+         .choice_number = &recipe->staleness, .max = INT_MAX},
         {"replicas", NULL, "N", "Gradients in a sync step (default: one for each worker)",
          .integer = &recipe->replicas, .min = 1, .max = 4096},
+        {"patience", NULL, "X",
+         "Seconds that a worker waits for the cluster to recover; 0 for no limit",
+         .real = &recipe->patience, .max = 1e9},
         {"steps", NULL, "N", "Updates of the model (default: the model's own)",
          .integer = &recipe->steps, .max = INT_MAX},
         {"batch", NULL, "N", "Examples for each gradient (default: the model's own)",
@@ -28,13 +32,8 @@ void vd_recipe_flag_rows(vd_recipe *recipe, vd_flag *rows)
     memcpy(rows, own, sizeof own);
 }
 
-vd_code vd_recipe_count_replicas(vd_recipe *recipe, int workers, vd_error *err)
+void vd_recipe_count_replicas(vd_recipe *recipe, int workers)
 {
     if (!recipe->replicas)
         recipe->replicas = workers;
-    if (recipe->replicas < workers)
-        return vd_fail(err, VD_INVALID_ARGUMENT,
-                       "--replicas %d would leave some of the %d workers with nothing to do",
-                       recipe->replicas, workers);
-    return VD_OK;
 }

@@ -11,6 +11,8 @@ typedef enum { VD_MLP, VD_CONVNET } vd_model_kind;
 typedef struct {
     int model; /* A vd_model_kind. */
     int mode;  /* A varden_mode. */
+    int staleness;
+    double patience; /* In seconds. It alone does not change the result. */
     const char *data;
     const char *out; /* The model folder, or NULL. */
     int replicas;    /* 0 until vd_recipe_count_replicas, unless given. */
@@ -20,12 +22,12 @@ typedef struct {
     double rate; /* At the first step. */
 } vd_recipe;
 
-enum { VD_RECIPE_FLAG_COUNT = 8 };
+enum { VD_RECIPE_FLAG_COUNT = 9 };
 
 /* Sets `recipe` to the defaults, and writes VD_RECIPE_FLAG_COUNT rows that parse into it. */
 void vd_recipe_flag_rows(vd_recipe *recipe, vd_flag *rows);
 
 /* Gives each worker a replica, unless --replicas said how many there are. */
-VD_NODISCARD vd_code vd_recipe_count_replicas(vd_recipe *recipe, int workers, vd_error *err);
+void vd_recipe_count_replicas(vd_recipe *recipe, int workers);
 
 #endif

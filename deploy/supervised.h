@@ -21,12 +21,6 @@ void vd_supervised_tell(json_t *message);
 /* Tells what this child was started for, and takes the reference. */
 void vd_supervised_finish(json_t *result);
 
-/* Workers need not meet. */
-static inline void vd_supervised_barrier(int tasks)
-{
-    (void)tasks;
-}
-
 /* Ends the process, which is not restarted. The launcher shows only the first such message. */
 _Noreturn void vd_supervised_fail(const vd_error *err);
 

@@ -63,7 +63,7 @@ static vd_code prepare_here(run *r, vd_error *err)
     vd_train_request *asked = r->asked;
     asked->ps = asked->ps ? asked->ps : DEFAULT_TASKS;
     asked->workers = asked->workers ? asked->workers : DEFAULT_TASKS;
-    VD_TRY(vd_recipe_count_replicas(&asked->recipe, asked->workers, err));
+    vd_recipe_count_replicas(&asked->recipe, asked->workers);
     fix_words(r);
 
     /* The workers read it again. This read is so that bad data starts nothing. */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "api/internal.h"
+#include "api/trainer.h"
 #include "deploy/model_folder.h"
 #include "deploy/progress.h"
 #include "deploy/supervised.h"
@@ -37,6 +37,9 @@ static vd_code build(training *run, vd_error *err)
     const vd_recipe *recipe = run->recipe;
     varden_place_variables(g, "ps", VARDEN_BY_SIZE);
     run->trainer = varden_train(g, (varden_mode)recipe->mode, recipe->replicas, recipe->steps);
+    if (recipe->mode == VARDEN_STALE)
+        varden_trainer_set_staleness(run->trainer, recipe->staleness);
+    varden_trainer_set_patience(run->trainer, (int64_t)ceil(recipe->patience * 1e3));
     run->loss = run->workload->kind->build(run->workload, g, run->trainer);
     run->variable_count = varden_collection(g, VARDEN_GLOBAL_VARIABLES, NULL, &run->variables);
     run->record =
@@ -53,7 +56,7 @@ static vd_code join(training *run, vd_error *err)
 {
     run->session = varden_session_new_on(run->graph, run->task->server, NULL, run->status);
     if (run->session)
-        varden_trainer_join(run->trainer, run->session, run->worker, run->workers, run->status);
+        varden_trainer_enlist(run->trainer, run->session, run->status);
     return vd_status_error(run->status, err);
 }
 
@@ -79,20 +82,27 @@ static vd_code fetch(training *run, varden_output *output, void *value, size_t s
                           varden_output_name(output));
 }
 
-static void meet_other_workers(const training *run)
+/* Passes `rc` through, unless the cluster has had a failure since the trainer last heard from it.
+ * It is then VD_ABORTED, and what was read may be of no single state. */
+static vd_code confirm(training *run, vd_code rc, vd_error *err)
 {
-    if (run->task->flags->supervised)
-        vd_supervised_barrier(run->workers);
+    varden_status status = {rc == VD_OK ? (vd_error){VD_OK} : *err};
+    status.error.code = rc;
+    vd_trainer_confirm(run->trainer, &status);
+    return vd_status_error(&status, err);
 }
 
 /* Nobody trains before the record is written. So a worker that hashes the variables, and then finds
- * the record blank, has hashed the initial values. The barrier makes that true of all. */
+ * the record blank, has hashed the initial values. */
 static vd_code find_initial_digest(training *run, char text[VARDEN_DIGEST_SIZE], vd_error *err)
 {
     char recorded[VARDEN_DIGEST_SIZE];
-    VD_TRY(digest(run, text, err));
     VD_TRY(fetch(run, run->record, recorded, sizeof recorded, err));
-    meet_other_workers(run);
+    if (!recorded[0]) {
+        VD_TRY(digest(run, text, err));
+        VD_TRY(fetch(run, run->record, recorded, sizeof recorded, err));
+        VD_TRY(confirm(run, VD_OK, err));
+    }
     if (recorded[0]) {
         memcpy(text, recorded, VARDEN_DIGEST_SIZE - 1);
         return VD_OK;
@@ -141,18 +151,31 @@ static vd_code train_batch(training *run, int64_t step, int replica, vd_outcome 
         outcome->late_loss += loss;
         outcome->late_batches++;
     }
+    outcome->batches++;
     report(run, step + 1, loss);
     return VD_OK;
 }
 
 static vd_code train(training *run, vd_outcome *outcome, vd_error *err)
 {
-    vd_time began = vd_now();
-    int64_t step;
+    int64_t step, recorded_in = 0;
     int replica;
-    for (; varden_trainer_next(run->trainer, &step, &replica, run->status); outcome->batches++)
-        VD_TRY(train_batch(run, step, replica, outcome, err));
-    outcome->seconds = (double)(vd_now() - began) / VD_SECOND;
+    vd_time began = 0;
+    while (varden_trainer_next(run->trainer, &step, &replica, run->status)) {
+        vd_code rc = VD_OK;
+        if (recorded_in != run->trainer->next.epoch) /* A recovery may have lost the record. */
+            rc = find_initial_digest(run, outcome->initial_digest, err);
+        if (rc != VD_OK) {
+            rc = confirm(run, rc, err);
+        } else {
+            recorded_in = run->trainer->next.epoch;
+            began = began ? began : vd_now();
+            rc = train_batch(run, step, replica, outcome, err);
+        }
+        if (rc != VD_OK && rc != VD_ABORTED)
+            return rc;
+    }
+    outcome->seconds += began ? (double)(vd_now() - began) / VD_SECOND : 0;
     return vd_status_error(run->status, err);
 }
 
@@ -171,18 +194,43 @@ static vd_code write_model(training *run, const vd_outcome *outcome, vd_error *e
                                  run->workload->kind->describe(run->workload), err);
 }
 
+/* So that the same command, run again, has nothing to repeat. A disk that is full costs only that,
+ * and the coordinator has logged it. */
+static vd_code take_last_snapshot(training *run, vd_error *err)
+{
+    if (!run->task->flags->state_dir || run->worker != 0)
+        return VD_OK;
+    varden_code code = varden_session_snapshot(run->session, run->status);
+    return code == VARDEN_UNAVAILABLE || code == VARDEN_ABORTED ? vd_status_error(run->status, err)
+                                                                : VD_OK;
+}
+
+static vd_code conclude(training *run, vd_outcome *outcome, vd_error *err)
+{
+    VD_TRY(find_initial_digest(run, outcome->initial_digest, err));
+    VD_TRY(take_last_snapshot(run, err));
+    VD_TRY(digest(run, outcome->final_digest, err));
+    VD_TRY(fetch(run, varden_find_output(run->graph, "global_step"), &outcome->steps,
+                 sizeof outcome->steps, err));
+    VD_TRY(score(run, outcome, err));
+    VD_TRY(confirm(run, VD_OK, err));
+    outcome->lost = varden_trainer_lost_updates(run->trainer);
+    outcome->history = run->recipe->mode == VARDEN_SYNC ? 0 : run->trainer->next.epoch;
+    return write_model(run, outcome, err);
+}
+
+/* A failure while it concludes may take the cluster back, and so leave steps to train again. */
 static vd_code play(training *run, vd_outcome *outcome, vd_error *err)
 {
     VD_TRY(build(run, err));
     VD_TRY(join(run, err));
-    VD_TRY(find_initial_digest(run, outcome->initial_digest, err));
-    VD_TRY(train(run, outcome, err));
-    meet_other_workers(run);
-    VD_TRY(digest(run, outcome->final_digest, err));
-    VD_TRY(fetch(run, varden_find_output(run->graph, "global_step"), &outcome->steps,
-                 sizeof outcome->steps, err));
-    VD_TRY(write_model(run, outcome, err));
-    return score(run, outcome, err);
+    vd_code rc = VD_ABORTED;
+    while (rc == VD_ABORTED) {
+        VD_TRY(train(run, outcome, err));
+        if ((rc = conclude(run, outcome, err)) != VD_OK)
+            rc = confirm(run, rc, err);
+    }
+    return rc;
 }
 
 vd_code vd_train_as_worker(const vd_task *task, vd_workload *workload, vd_outcome *outcome,

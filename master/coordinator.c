@@ -1,218 +1,228 @@
 #include "master/coordinator.h"
 
-#include "common/graph/graph_def.h"
-#include "common/hash.h"
-#include "common/log.h"
-#include "master/services.h"
-#include "master/step.h"
-#include "worker/services.h"
+#include "common/wire/unpack.h"
+#include "master/snapshot.h"
 
-typedef Varden__V1__InitializeRequest request_message;
-typedef Varden__V1__InitializeResponse response_message;
+/* A capture fails if training starts, or a ps is slow, at just that moment. */
+enum { CAPTURE_ATTEMPTS = 4 };
 
-/* One request's hold on the coordinator. */
-typedef struct vd_turn {
-    vd_object base;
-    vd_latch over;
-} turn;
-
-static void destroy_turn(vd_object *object)
+bool vd_is_coordinator(const vd_coordinator *coordinator)
 {
-    free(object);
+    const vd_task_config *config = &coordinator->master->worker->config;
+    return config->coordinator == config->member;
 }
 
-static const vd_class turn_class = {"turn", destroy_turn};
-
-static vd_code begin_turn(vd_master *master, const vd_patience *patience, vd_error *err)
+vd_coordinator *vd_coordinator_new(vd_master *master, vd_keeper *keeper)
 {
-    for (;;) {
-        pthread_mutex_lock(&master->mutex);
-        turn *other = vd_ref(master->initializing);
-        if (!other) {
-            master->initializing = VD_NEW(turn);
-            vd_object_init(&master->initializing->base, &turn_class);
-            master->initializing->over = VD_CLOSED_LATCH;
-        }
-        pthread_mutex_unlock(&master->mutex);
-        if (!other)
-            return VD_OK;
-        vd_code rc = vd_await(&other->over, patience, "another worker's initialization", err);
-        vd_unref(other);
-        if (rc != VD_OK)
+    vd_coordinator *c = master->coordinator = VD_NEW(vd_coordinator);
+    *c = (vd_coordinator){master, keeper, {PTHREAD_MUTEX_INITIALIZER}, {PTHREAD_MUTEX_INITIALIZER}};
+    if (vd_is_coordinator(c) && master->worker->transport)
+        c->steward = vd_steward_start(keeper, &c->snapshotting);
+    return c;
+}
+
+void vd_coordinator_stop(vd_coordinator *coordinator)
+{
+    if (coordinator && coordinator->steward)
+        vd_steward_stop(coordinator->steward);
+}
+
+void vd_coordinator_free(vd_coordinator *coordinator)
+{
+    if (coordinator && coordinator->steward)
+        vd_steward_free(coordinator->steward);
+    free(coordinator);
+}
+
+vd_code vd_ask_coordinator(const vd_coordinator *coordinator, const char *path, vd_exchange *x)
+{
+    vd_worker *worker = coordinator->master->worker;
+    vd_callee callee = vd_transport_callee(
+        worker->transport, &worker->config.cluster->members.items[worker->config.coordinator]);
+    callee.name = vd_arena_format(x->arena, "the coordinator %s", callee.name);
+    callee.may_be_starting = true;
+    const ProtobufCMessageDescriptor *type = ((ProtobufCMessage *)x->response)->descriptor;
+    void *answer;
+    vd_code rc = vd_ask(&callee, path, x->request, &x->patience, x->arena, type, &answer, x->err);
+    if (rc == VD_UNIMPLEMENTED)
+        return vd_error_wrap(x->err, rc,
+                             "asking %s (if that is a TensorFlow task, name a varden one "
+                             "with --coordinator)",
+                             callee.name);
+    if (rc == VD_OK)
+        memcpy(x->response, answer, type->sizeof_message);
+    return rc;
+}
+
+vd_code vd_coordinator_roll_back(vd_coordinator *coordinator, vd_holders *inspected,
+                                 vd_recovery_request request, Varden__V1__EpochRecord **record,
+                                 vd_error *err)
+{
+    bool was_reset = false;
+    VD_EACH_HOLDER (h, inspected)
+        was_reset = was_reset || h->state->was_reset;
+    if (coordinator->steward)
+        request.step =
+            VD_MAX(request.step, vd_steward_furthest(coordinator->steward, request.epoch));
+    VD_TRY(vd_roll_back(inspected, &request, record, err));
+    /* Until there is a newer snapshot, a restart would bring back what was thrown away. */
+    if (coordinator->steward)
+        vd_steward_wake(coordinator->steward, was_reset);
+    return VD_OK;
+}
+
+static vd_holders all_holders(const vd_exchange *x)
+{
+    vd_holders holders = {((vd_coordinator *)x->context)->keeper, x->patience, true, x->arena};
+    vd_holders_add_all(&holders);
+    return holders;
+}
+
+static vd_code bring_together(vd_coordinator *c, vd_holders *holders,
+                              const vd_recovery_request *request, Varden__V1__EpochRecord **record,
+                              vd_error *err)
+{
+    VD_TRY(vd_holders_inspect(holders, err));
+    if (vd_holders_keep_snapshots(holders))
+        return vd_coordinator_roll_back(c, holders, *request, record, err);
+    VD_TRY(vd_check_none_lost(holders, request, err));
+    return vd_share_epoch(holders, record, err);
+}
+
+static vd_code recover(vd_exchange *x, vd_holders *holders, const vd_recovery_request *request,
+                       Varden__V1__EpochRecord **record)
+{
+    vd_coordinator *c = x->context;
+    VD_TRY(vd_turnstile_enter(&c->recovering, &x->patience, "another worker's initialization",
+                              x->err));
+    vd_code rc = bring_together(c, holders, request, record, x->err);
+    vd_turnstile_leave(&c->recovering);
+    return rc;
+}
+
+/* Two tasks that each take the other for the coordinator would pass a call back and forth. */
+static vd_code pass_on(vd_exchange *x, const char *path, protobuf_c_boolean *is_passed_on)
+{
+    const vd_coordinator *c = x->context;
+    if (*is_passed_on)
+        return vd_fail(x->err, VD_FAILED_PRECONDITION,
+                       "%s is not the coordinator: give every task the same cluster and "
+                       "--coordinator",
+                       c->master->worker->self->text);
+    *is_passed_on = true;
+    return vd_ask_coordinator(c, path, x);
+}
+
+static vd_code serve_recover(vd_exchange *x)
+{
+    Varden__V1__RecoverRequest *request = (Varden__V1__RecoverRequest *)x->request;
+    if (!vd_is_coordinator(x->context))
+        return pass_on(x, VD_COORDINATOR_METHOD("Recover"), &request->is_passed_on);
+    vd_holders holders = all_holders(x);
+    Varden__V1__EpochRecord *record = NULL;
+    VD_TRY(recover(x, &holders,
+                   &(vd_recovery_request){request->epoch, request->step, request->accepts_loss},
+                   &record));
+    Varden__V1__RecoverResponse *response = x->response;
+    response->epoch = record->epoch;
+    response->lost = record->lost;
+    return VD_OK;
+}
+
+static vd_code capture_now(vd_holders *holders, vd_capture *capture, vd_error *err)
+{
+    for (int attempt = 1;; attempt++) {
+        VD_TRY(vd_holders_inspect(holders, err));
+        vd_code rc = vd_capture_cluster(holders, 0, 1, capture, err);
+        if (rc == VD_OK && !capture->image)
+            rc = vd_fail(err, VD_ABORTED, "Training began anew");
+        if (rc != VD_ABORTED || attempt == CAPTURE_ATTEMPTS)
             return rc;
     }
 }
 
-static void end_turn(vd_master *master)
+/* `snapshot` is NULL to leave the images with the holders. */
+static vd_code capture(vd_exchange *x, vd_capture *captured, uint64_t *snapshot)
 {
-    pthread_mutex_lock(&master->mutex);
-    turn *mine = master->initializing;
-    master->initializing = NULL;
-    pthread_mutex_unlock(&master->mutex);
-    vd_latch_open(&mine->over);
-    vd_unref(mine);
-}
-
-static vd_code exchange_epoch(vd_session *session, int member, const vd_patience *patience,
-                              vd_arena *arena, uint64_t *epoch, vd_error *err)
-{
-    if (member == session->passes.local) {
-        *epoch = vd_worker_epoch(session->master->worker, *epoch);
+    vd_coordinator *c = x->context;
+    vd_holders holders = all_holders(x);
+    Varden__V1__EpochRecord *record = NULL;
+    VD_TRY(recover(x, &holders, &(vd_recovery_request){0}, &record));
+    if (snapshot && !vd_holders_keep_snapshots(&holders))
         return VD_OK;
-    }
-    Varden__V1__EpochRequest request = VARDEN__V1__EPOCH_REQUEST__INIT;
-    request.proposal = *epoch;
-    Varden__V1__EpochResponse *response;
-    vd_callee callee = vd_session_callee(session, member);
-    VD_TRY(vd_ask(&callee, VD_TASK_METHOD("Epoch"), &request, patience, arena,
-                  &varden__v1__epoch_response__descriptor, &response, err));
-    *epoch = response->epoch;
-    return VD_OK;
-}
-
-/* Among the varden tasks that hold the variables, which are those that the session has joined, and
- * this one. The first pass looks for an epoch, and the second records it. */
-static vd_code agree_on_epoch(vd_session *session, const vd_patience *patience, vd_arena *arena,
-                              uint64_t *agreed, vd_error *err)
-{
-    *agreed = 0;
-    for (int recording = 0; recording < 2; recording++) {
-        if (recording && !*agreed)
-            *agreed = vd_random_id() >> 1;
-        for (int m = 0; m < (int)session->cluster->members.count; m++) {
-            const vd_contact *contact = &session->contacts[m];
-            if (m != session->passes.local && !(contact->joined && contact->info.is_varden))
-                continue;
-            uint64_t epoch = recording ? *agreed : 0;
-            VD_TRY(exchange_epoch(session, m, patience, arena, &epoch, err));
-            if (!recording && !*agreed)
-                *agreed = epoch;
-        }
-    }
-    return VD_OK;
-}
-
-static vd_code initialize_missing(vd_session *session, const request_message *request,
-                                  const vd_patience *patience, vd_arena *arena,
-                                  response_message *response, vd_error *err)
-{
-    size_t count = request->n_is_initialized;
-    vd_tensor **flags = vd_arena_alloc(arena, count, sizeof *flags);
-    vd_step_spec question = {.fetches = VD_FIELD_NAMES(request, is_initialized)};
-    if (count)
-        VD_TRY(vd_session_run(session, &question, NULL, flags, patience, err));
-    VD_VEC(const char *) missing = {0};
-    for (size_t i = 0; i < count; i++) {
-        if (flags[i]->dtype != VD_BOOL || flags[i]->count != 1 || !*(bool *)flags[i]->data)
-            VD_ARENA_PUSH(arena, &missing, request->initializers[i]);
-        vd_unref(flags[i]);
-    }
-    if (missing.count) {
-        vd_step_spec initializers = {.targets = {missing.items, missing.count}};
-        VD_TRY(vd_session_run(session, &initializers, NULL, NULL, patience, err));
-        /* A task with no socket has no other worker to tell of. */
-        if (session->master->worker->transport)
-            vd_log(session->master->worker->self->text, "initialized %zu variables for %s",
-                   missing.count, request->home);
-    }
-    response->initialized = missing.count;
-    return agree_on_epoch(session, patience, arena, &response->epoch, err);
-}
-
-/* `owner` holds the request's graph. */
-static vd_code coordinate(vd_master *master, const request_message *request, vd_arena *owner,
-                          const vd_patience *patience, response_message *response, vd_error *err)
-{
-    if (request->n_is_initialized != request->n_initializers)
-        return vd_fail(err, VD_INVALID_ARGUMENT,
-                       "Each variable needs one test and one initializer");
-    Tensorflow__ConfigProto config = TENSORFLOW__CONFIG_PROTO__INIT;
-    config.allow_soft_placement = request->soft_placement;
-    vd_session *session;
-    VD_TRY(vd_session_new(master, &config, "", request->home, &session, err));
-    vd_code rc = vd_session_extend(session, request->graph_def, owner, NULL, err);
-    if (rc == VD_OK && (rc = begin_turn(master, patience, err)) == VD_OK) {
-        rc = initialize_missing(session, request, patience, owner, response, err);
-        end_turn(master);
-    }
-    vd_session_close(session);
-    vd_unref(session);
+    holders.may_be_starting = false;
+    VD_TRY(vd_turnstile_enter(&c->snapshotting, &x->patience, "another snapshot", x->err));
+    vd_code rc = capture_now(&holders, captured, x->err);
+    if (rc == VD_OK && snapshot)
+        rc = vd_persist_cluster(&holders, captured, snapshot, x->err);
+    vd_turnstile_leave(&c->snapshotting);
     return rc;
 }
 
-static vd_code ask_coordinator(vd_session *session, const request_message *request, vd_arena *arena,
-                               const vd_patience *patience, response_message *response,
+static vd_code serve_snapshot(vd_exchange *x)
+{
+    if (!vd_is_coordinator(x->context))
+        return pass_on(x, VD_COORDINATOR_METHOD("Snapshot"),
+                       &((Varden__V1__SnapshotRequest *)x->request)->is_passed_on);
+    Varden__V1__SnapshotResponse *response = x->response;
+    vd_capture captured = {0, -1};
+    VD_TRY(capture(x, &captured, &response->id));
+    response->step = captured.step;
+    return VD_OK;
+}
+
+static vd_code serve_capture(vd_exchange *x)
+{
+    if (!vd_is_coordinator(x->context))
+        return pass_on(x, VD_COORDINATOR_METHOD("Capture"),
+                       &((Varden__V1__CaptureRequest *)x->request)->is_passed_on);
+    Varden__V1__CaptureResponse *response = x->response;
+    vd_capture captured;
+    VD_TRY(capture(x, &captured, NULL));
+    response->image = captured.image;
+    response->step = captured.step;
+    return VD_OK;
+}
+
+/* The responses hold only numbers, so they outlast the arena. */
+static vd_code serve_here(vd_code (*serve)(vd_exchange *x), vd_exchange x)
+{
+    x.arena = vd_arena_new();
+    vd_code rc = serve(&x);
+    vd_unref(x.arena);
+    return rc;
+}
+
+vd_code vd_coordinator_recover(vd_coordinator *coordinator,
+                               const Varden__V1__RecoverRequest *request,
+                               const vd_patience *patience, Varden__V1__RecoverResponse *response,
                                vd_error *err)
 {
-    vd_callee callee = vd_session_callee(session, session->master->worker->config.coordinator);
-    callee.name = vd_arena_format(arena, "the coordinator %s", callee.name);
-    callee.may_be_starting = true;
-    response_message *answer;
-    vd_code rc = vd_ask(&callee, VD_INITIALIZE_PATH, request, patience, arena,
-                        &varden__v1__initialize_response__descriptor, &answer, err);
-    if (rc == VD_UNIMPLEMENTED)
-        return vd_error_wrap(err, rc,
-                             "asking %s (if that is a TensorFlow task, name a varden one "
-                             "with --coordinator)",
-                             callee.name);
-    if (rc == VD_OK) {
-        response->initialized = answer->initialized;
-        response->epoch = answer->epoch;
+    Varden__V1__RecoverRequest own = *request;
+    varden__v1__recover_response__init(response);
+    return serve_here(serve_recover,
+                      (vd_exchange){coordinator, NULL, &own, response, *patience, err});
+}
+
+vd_code vd_coordinator_snapshot(vd_coordinator *coordinator, const vd_patience *patience,
+                                Varden__V1__SnapshotResponse *response, vd_error *err)
+{
+    Varden__V1__SnapshotRequest request = VARDEN__V1__SNAPSHOT_REQUEST__INIT;
+    varden__v1__snapshot_response__init(response);
+    return serve_here(serve_snapshot,
+                      (vd_exchange){coordinator, NULL, &request, response, *patience, err});
+}
+
+#define ROW(method, type, serve)                                                                   \
+    {                                                                                              \
+        VD_COORDINATOR_METHOD(method), &varden__v1__##type##_request__descriptor,                  \
+            &varden__v1__##type##_response__descriptor, serve                                      \
     }
-    return rc;
-}
 
-vd_code vd_session_initialize(vd_session *session, const request_message *request,
-                              const vd_patience *patience, response_message *response,
-                              vd_error *err)
+void vd_add_coordinator_service(vd_services *services, vd_coordinator *coordinator)
 {
-    const vd_worker *worker = session->master->worker;
-    if (session->isolated)
-        return vd_fail(err, VD_FAILED_PRECONDITION,
-                       "The coordinator cannot reach the variables of an isolated session");
-    vd_arena *arena = vd_arena_new();
-    request_message whole = *request;
-    whole.session_handle = "";
-    whole.home = worker->self->text;
-    whole.soft_placement = session->passes.soft_placement;
-    pthread_mutex_lock(&session->graph_mutex);
-    whole.graph_def = vd_graph_export(session->graph, 0, arena);
-    whole.graph_def->library = vd_graph_export_functions(session->graph, arena);
-    pthread_mutex_unlock(&session->graph_mutex);
-
-    vd_patience limited = vd_patience_within(vd_while_open(session, patience), session->timeout_ms);
-    vd_code rc = worker->config.coordinator == worker->config.member
-                     ? coordinate(session->master, &whole, arena, &limited, response, err)
-                     : ask_coordinator(session, &whole, arena, &limited, response, err);
-    vd_unref(arena);
-    return rc;
-}
-
-static vd_code serve_initialize(vd_exchange *x)
-{
-    vd_master *master = x->context;
-    const request_message *request = x->request;
-    if (request->session_handle[0]) {
-        vd_session *session;
-        VD_TRY(vd_master_find(master, request->session_handle, false, &session, x->err));
-        vd_code rc = vd_session_initialize(session, request, &x->patience, x->response, x->err);
-        vd_unref(session);
-        return rc;
-    }
-    const vd_task_config *config = &master->worker->config;
-    if (config->coordinator != config->member)
-        return vd_fail(x->err, VD_FAILED_PRECONDITION,
-                       "%s takes %s for the coordinator, which takes %s: give every task the same "
-                       "cluster and --coordinator",
-                       request->home, master->worker->self->text,
-                       config->cluster->members.items[config->coordinator].text);
-    return coordinate(master, request, x->arena, &x->patience, x->response, x->err);
-}
-
-void vd_add_coordinator_service(vd_services *services, vd_master *master)
-{
-    static const vd_service_row row = {
-        VD_INITIALIZE_PATH, &varden__v1__initialize_request__descriptor,
-        &varden__v1__initialize_response__descriptor, serve_initialize};
-    vd_services_add(services, &row, 1, master);
+    static const vd_service_row rows[] = {
+        ROW("Initialize", initialize, vd_serve_initialize), ROW("Recover", recover, serve_recover),
+        ROW("Snapshot", snapshot, serve_snapshot), ROW("Capture", capture, serve_capture)};
+    vd_services_add(services, rows, VD_COUNT(rows), coordinator);
 }

@@ -14,9 +14,9 @@ typedef struct {
     vd_worker *worker;
     atomic_ullong steps_begun;
     pthread_mutex_t mutex;
-    vd_map sessions;              /* By handle. */
-    vd_map steps;                 /* By id. */
-    struct vd_turn *initializing; /* The request that the coordinator is serving. */
+    vd_map sessions; /* By handle. */
+    vd_map steps;    /* By id. */
+    struct vd_coordinator *coordinator;
 } vd_master;
 
 /* Before the worker serves. */

@@ -6,6 +6,7 @@
 #include "master/step.h"
 #include "worker/guard.h"
 #include "worker/services.h"
+#include "worker/state_service.h"
 
 static const vd_time tick_period = 25 * VD_MILLISECOND, tidy_period = VD_SECOND;
 
@@ -13,6 +14,7 @@ static void tick(void *context, vd_time now)
 {
     vd_task *task = context;
     vd_master_tick(task->master, now);
+    vd_keeper_tick(task->keeper, now);
     if (now >= task->next_tidy) {
         task->next_tidy = now + tidy_period;
         vd_worker_tidy(task->worker, now);
@@ -27,7 +29,8 @@ static vd_code serve(vd_task *task, const char *address, vd_error *err)
     vd_add_health_service(services);
     vd_add_master_service(services, task->master);
     vd_add_worker_service(services, worker);
-    vd_add_coordinator_service(services, task->master);
+    vd_add_coordinator_service(services, task->master->coordinator);
+    vd_services_add(services, vd_state_rows, VD_STATE_METHODS, task->keeper);
     vd_add_task_service(services, worker);
     VD_ARENA_PUSH(services->arena, &services->methods, vd_links_method(worker->transport->links));
     return vd_rpc_listen(worker->transport->rpc, address, services->methods.items,
@@ -42,6 +45,8 @@ vd_code vd_task_start(const vd_task_config *config, const char *listen, vd_task 
     task->master = vd_master_new(task->worker);
     char numeric[VD_NUMERIC_ADDRESS_SIZE];
     vd_code rc = vd_worker_guard(task->worker, listen, numeric, err);
+    if (rc == VD_OK && (rc = vd_keeper_new(task->worker, &task->keeper, err)) == VD_OK)
+        vd_coordinator_new(task->master, task->keeper);
     if (rc == VD_OK && listen)
         rc = serve(task, numeric, err);
     if (rc != VD_OK) {
@@ -58,7 +63,10 @@ void vd_task_free(vd_task *task)
     if (!task)
         return;
     vd_ticker_stop(task->ticker);
+    vd_coordinator_stop(task->master->coordinator);
     vd_worker_stop(task->worker);
+    vd_coordinator_free(task->master->coordinator);
+    vd_keeper_free(task->keeper);
     vd_master_free(task->master);
     vd_worker_free(task->worker);
     vd_unref(task->services.arena);

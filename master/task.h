@@ -4,10 +4,12 @@
 
 #include "common/ticker.h"
 #include "master/master.h"
+#include "worker/keeper.h"
 
 typedef struct {
     vd_worker *worker;
     vd_master *master;
+    vd_keeper *keeper;
     vd_services services;
     vd_ticker *ticker;
     vd_time next_tidy;

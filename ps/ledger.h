@@ -16,11 +16,17 @@
 
 typedef struct vd_ledger vd_ledger;
 
-/* A new reference to the store's ledger, which lasts as long as the store. `task` is for messages. */
+/* A new reference to the store's ledger, which lasts as long as the store. `task` is for messages.
+ */
 vd_ledger *vd_ledger_of(vd_store *store, const char *task);
 
 /* For any other request that reads or writes the state of an epoch. */
 VD_NODISCARD vd_code vd_ledger_check_epoch(vd_ledger *ledger, uint64_t epoch, vd_error *err);
+
+/* Calls `write`, such as an assignment, within the epoch and not during a capture. */
+VD_NODISCARD vd_code vd_ledger_guard(vd_ledger *ledger, uint64_t epoch,
+                                     vd_code (*write)(void *context, vd_error *err), void *context,
+                                     vd_error *err);
 
 /* Checks all of the changes, and then in sync mode stages them. Otherwise it applies them before it
  * returns, which takes as long as that does. A change that this replica has submitted for this step
@@ -39,7 +45,8 @@ typedef struct {
     uint64_t epoch; /* 0 until the cluster is initialized. */
     /* The furthest step that a change has completed, or the number of pushes that count none. */
     int64_t progress;
-    bool was_reset; /* By a client, since it last had an epoch. */
+    bool was_reset;    /* By a client, since it last had an epoch. */
+    uint64_t requests; /* Grows with each that could change something. */
 } vd_ledger_state;
 
 vd_ledger_state vd_ledger_describe(vd_ledger *ledger);
@@ -49,6 +56,9 @@ vd_ledger_state vd_ledger_describe(vd_ledger *ledger);
 VD_NODISCARD vd_code vd_ledger_turn_over(vd_ledger *ledger, uint64_t from, vd_ledger_state to,
                                          void (*between)(void *context), void *context,
                                          vd_error *err);
+
+/* For a client's reset: leaves the epoch, whichever it is. */
+void vd_ledger_reset(vd_ledger *ledger);
 
 /* An image of the store between two updates. In a sync run it is of exactly turn->step, which the
  * pace must be holding. *progress is the ledger's at that moment. */

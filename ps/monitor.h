@@ -10,6 +10,9 @@
 #include "common/error.h"
 #include "ps/store.h"
 
+/* Where a store keeps what is the task's own. No request can name it. */
+#define VD_OWN_CONTAINER ""
+
 typedef struct vd_monitor vd_monitor;
 typedef struct vd_waiter vd_waiter;
 

@@ -39,11 +39,14 @@ typedef struct {
 void vd_pace_next(vd_pace *pace, vd_pace_request *request);
 
 /* Several times a second: gives out overdue turns. */
-void vd_pace_tick(vd_pace *pace, vd_time now);
+void vd_pace_tick(vd_pace *pace);
+
+/* The present run, at the counter's step. Its number is 0 if there is none. */
+vd_turn vd_pace_describe(vd_pace *pace);
 
 /* For a snapshot. Waits until `deadline` for the first step from `least` on that is a multiple of
  * `multiple`, and keeps a sync run there, for a few seconds at most. Sets the mode, run and step of
- * `turn`; the run is 0 if there is none. False if that step has not come yet. */
+ * `turn`; the run is 0 if there is none. False if that step has not come. */
 bool vd_pace_hold(vd_pace *pace, int64_t least, int64_t multiple, vd_time deadline, vd_turn *turn);
 
 /* Lets the run go on. False if it had moved on from `turn` by itself. */

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "common/error.h"
+
 enum { VD_MAX_REPLICAS = 1 << 16 };
 
 typedef enum {
@@ -20,5 +22,12 @@ typedef struct {
     int64_t run;
     int64_t step, replica, replicas;
 } vd_turn;
+
+/* That the numbers are in range. */
+VD_NODISCARD vd_code vd_check_replicas(int64_t replicas, vd_error *err);
+VD_NODISCARD vd_code vd_check_turn(const vd_turn *turn, vd_error *err);
+
+/* The VD_ABORTED for a turn of an earlier run. */
+vd_code vd_run_ended(vd_error *err);
 
 #endif

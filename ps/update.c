@@ -22,6 +22,7 @@ typedef struct {
     const vd_update *update;
     vd_tensor *const *gradients; /* NULL in a sparse update. */
     int gradient_count;
+    int64_t divisor;
     vd_dtype dtype, loop_dtype;
     size_t size;
     int count;
@@ -53,7 +54,7 @@ static vd_code check_variables(const job *j, vd_error *err)
             VD_TRY(
                 vd_var_check_like(j->vars[0], var->value, var->resource.name, update->device, err));
     }
-    bool averages = update->average || j->gradient_count > 1;
+    bool averages = update->average || j->gradient_count > 1 || j->divisor > 1;
     if (!update->rule->loop[j->loop_dtype] ||
         (averages && !vd_rule_moving_average.loop[j->loop_dtype]))
         return vd_fail(err, VD_INVALID_ARGUMENT, "This update is not defined for %s, of type %s",
@@ -105,12 +106,12 @@ static void update_piece(void *context, int64_t begin, int64_t end)
     for (int64_t at = begin; at < end; at += BLOCK) {
         int64_t count = VD_MIN(BLOCK, end - at);
         const void *gradient = load(j, j->gradients[0], at, count, spare);
-        if (j->gradient_count > 1) {
+        if (j->gradient_count > 1 || j->divisor > 1) {
             gradient = memcpy(&mean, gradient, count * vd_dtype_size(j->loop_dtype));
             for (int r = 1; r < j->gradient_count; r++)
                 vd_elements_add(j->loop_dtype, &mean, load(j, j->gradients[r], at, count, spare),
                                 count);
-            vd_elements_divide(j->loop_dtype, &mean, count, j->gradient_count);
+            vd_elements_divide(j->loop_dtype, &mean, count, j->divisor);
         }
         for (int k = 0; k < j->count; k++)
             if (j->fresh[k])
@@ -158,6 +159,7 @@ vd_code vd_update_dense(const vd_update *update, vd_tensor *const *gradients, in
     job j = job_for(update, gradients[0]->dtype);
     j.gradients = gradients;
     j.gradient_count = count;
+    j.divisor = update->divisor ? update->divisor : count;
     vd_vars_lock(j.vars, j.count);
     vd_code rc = update_dense_locked(&j, err);
     vd_vars_unlock(j.vars, j.count);
@@ -193,6 +195,21 @@ static vd_code check_rows(const vd_var *var, const vd_tensor *gradient, const vd
                            row, i, var->resource.name, shape->dims[0]);
     }
     return VD_OK;
+}
+
+vd_code vd_update_check(const vd_update *update, const vd_tensor *gradient,
+                        const vd_tensor *indices, vd_error *err)
+{
+    job j = job_for(update, gradient->dtype);
+    j.gradients = indices ? NULL : (vd_tensor *const *)&gradient;
+    j.divisor = update->divisor;
+    vd_vars_lock(j.vars, j.count);
+    vd_code rc = check_variables(&j, err);
+    if (rc == VD_OK)
+        rc = indices ? check_rows(j.vars[0], gradient, indices, err)
+                     : vd_var_check_like(j.vars[0], gradient, "its gradient", update->device, err);
+    vd_vars_unlock(j.vars, j.count);
+    return rc;
 }
 
 static void prefetch_row(const job *j, int64_t at, int64_t width)

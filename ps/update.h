@@ -15,11 +15,16 @@ typedef struct {
 
     vd_var *average; /* Optional: moved toward the variable's new value. */
     double decay;
+    int64_t divisor; /* Of the sum of dense gradients. 0 for their number. */
 
     const char *device; /* For messages. */
     vd_pool *pool;
     vd_buffers *buffers;
 } vd_update;
+
+/* Whether the gradient would be accepted, with `indices` (or NULL) as in vd_update_rows. */
+VD_NODISCARD vd_code vd_update_check(const vd_update *update, const vd_tensor *gradient,
+                                     const vd_tensor *indices, vd_error *err);
 
 /* Applies the mean of one or more gradients, which are added in their order. */
 VD_NODISCARD vd_code vd_update_dense(const vd_update *update, vd_tensor *const *gradients,

@@ -18,9 +18,6 @@ void vd_serve_recv_tensor(void *context, vd_request *request);
 /* What GetStatus answers. */
 Tensorflow__GetStatusResponse *vd_worker_status(const vd_worker *worker, vd_arena *arena);
 
-/* What Task/Epoch answers. */
-uint64_t vd_worker_epoch(vd_worker *worker, uint64_t proposal);
-
 /* A graph handle is a program's id in hex. */
 static inline uint64_t vd_graph_handle_id(const char *handle)
 {

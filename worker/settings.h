@@ -8,7 +8,7 @@
 
 typedef struct {
     const char *state_dir;
-    int64_t snapshot_ms, snapshot_steps; /* 0 for never. The coordinator's count. */
+    int64_t snapshot_ms, snapshot_steps; /* 0 for never. The first ps's count. */
 
     const char *tls, *file_root;
     bool insecure;

@@ -6,42 +6,20 @@
 #include "common/wire/tensor_proto.h"
 #include "common/wire/unpack.h"
 #include "proto/varden/v1.pb-c.h"
+#include "ps/ledger.h"
 #include "worker/pins.h"
-
-/* Kept in the default container, so that a reset removes it along with the variables. */
-typedef struct {
-    vd_resource resource;
-    uint64_t number;
-} epoch;
-
-static void destroy_epoch(vd_object *object)
-{
-    vd_resource_finish((vd_resource *)object);
-    free(object);
-}
-
-static const vd_class epoch_class = {"Epoch", destroy_epoch};
-
-uint64_t vd_worker_epoch(vd_worker *worker, uint64_t proposal)
-{
-    epoch *recorded = vd_store_find(worker->env.shared, worker->env.job, epoch_class.name, "");
-    if (!recorded && proposal) {
-        recorded = VD_NEW(epoch);
-        vd_resource_init(&recorded->resource, &epoch_class, worker->env.job, "");
-        recorded->number = proposal;
-        recorded = vd_store_intern(worker->env.shared, recorded);
-    }
-    uint64_t number = recorded ? recorded->number : 0;
-    vd_unref(recorded);
-    return number;
-}
 
 static vd_code serve_epoch(vd_exchange *x)
 {
-    const Varden__V1__EpochRequest *request = x->request;
-    ((Varden__V1__EpochResponse *)x->response)->epoch =
-        vd_worker_epoch(x->context, request->proposal);
-    return VD_OK;
+    const vd_worker *worker = x->context;
+    vd_ledger *ledger = vd_ledger_of(worker->env.shared, worker->env.task);
+    vd_ledger_state proposed = {((const Varden__V1__EpochRequest *)x->request)->proposal};
+    vd_code rc = proposed.epoch && !vd_ledger_describe(ledger).epoch
+                     ? vd_ledger_turn_over(ledger, 0, proposed, NULL, NULL, x->err)
+                     : VD_OK;
+    ((Varden__V1__EpochResponse *)x->response)->epoch = vd_ledger_describe(ledger).epoch;
+    vd_unref(ledger);
+    return rc;
 }
 
 static vd_code serve_describe(vd_exchange *x)

@@ -5,6 +5,7 @@
 #include "common/cpu.h"
 #include "common/hash.h"
 #include "common/rpc/watch.h"
+#include "ps/ledger.h"
 #include "worker/link_events.h"
 #include "worker/pins.h"
 
@@ -254,6 +255,7 @@ vd_step *vd_worker_open_step(vd_worker *worker, uint64_t id)
     vd_step *step = vd_map_get(&worker->steps, &id, sizeof id);
     if (!step) {
         step = vd_step_new(id);
+        worker->steps_opened++;
         vd_map_put(&worker->steps, &id, sizeof id, step);
         if (worker->stopping)
             vd_rendezvous_fail(&step->rendezvous, &stopping);
@@ -291,8 +293,17 @@ void vd_worker_abort_steps(vd_worker *worker, const vd_worker_session *session, 
 
 void vd_worker_clear(vd_worker *worker, char *const *containers, size_t count)
 {
-    if (count == 0)
+    bool clears_default = count == 0;
+    for (size_t i = 0; i < count; i++) {
+        if (containers[i][0] && strcmp(containers[i], worker->env.job) != 0)
+            vd_store_clear(worker->env.shared, containers[i]);
+        else
+            clears_default = true;
+    }
+    if (clears_default) {
+        vd_ledger *ledger = vd_ledger_of(worker->env.shared, worker->env.task);
+        vd_ledger_reset(ledger);
+        vd_unref(ledger);
         vd_store_clear(worker->env.shared, worker->env.job);
-    for (size_t i = 0; i < count; i++)
-        vd_store_clear(worker->env.shared, containers[i][0] ? containers[i] : worker->env.job);
+    }
 }

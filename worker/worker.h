@@ -47,6 +47,7 @@ typedef struct {
     vd_map sessions;              /* By handle. */
     vd_map programs, steps, pins; /* By 64-bit id. */
     bool stopping;
+    atomic_ullong steps_opened;
 } vd_worker;
 
 vd_worker *vd_worker_new(const vd_task_config *config, bool has_socket);

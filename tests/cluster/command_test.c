@@ -93,7 +93,7 @@ static void a_wrong_cluster_gets_one_line(void **state)
         {TWO_JOBS, WORDS("server", "--job=ps", "--coordinator=/job:chief/task:0"), "chief"},
         {NULL, WORDS("train", "--worker_hosts=127.0.0.1:1"), "the jobs ps and worker"},
         {NULL, WORDS("train", "--ps=1", "--job=ps"), "either start a cluster here"},
-        {NULL, WORDS("train", "--workers=3", "--replicas=2"), "nothing to do"},
+        {NULL, WORDS("train", "--mode=stale=-1"), "--mode takes a whole number"},
     };
     for (size_t i = 0; i < VD_COUNT(cases); i++)
         assert_refused(&f->process, cases[i].config, cases[i].words, 1, cases[i].text);

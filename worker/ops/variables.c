@@ -4,7 +4,6 @@
 #include "common/graph/marks.h"
 #include "common/hash.h"
 #include "common/layout.h"
-#include "ps/round.h"
 #include "worker/ops/state.h"
 
 #define PART_ATTRS                                                                                 \
@@ -169,11 +168,9 @@ static vd_code disable_copy_on_read(vd_call *c)
 
 static vd_code assign(vd_call *c)
 {
-    enum { T, VALIDATE_SHAPE, IS_INITIALIZER };
+    enum { T, VALIDATE_SHAPE };
     vd_var *var;
     VD_TRY(vd_input_var(c, 0, &var));
-    if (c->attr[IS_INITIALIZER].b)
-        vd_round_end(var);
     VD_TRY(
         vd_var_replace(var, c->in[1], c->attr[VALIDATE_SHAPE].b, c->kernel->env->buffers, c->err));
     return vd_forward_ref(c);
@@ -230,7 +227,6 @@ static vd_code destroy_resource(vd_call *c)
             .prepare = prepare_variable, .release = vd_release_declared                            \
     }
 #define READS (VD_OP_STATEFUL | VD_OP_INSTANT)
-#define INITIALIZER VD_MARK_INITIALIZER ": bool = false"
 #define REF_UPDATE "ref: ref T, value: T -> output_ref: ref T"
 #define RESOURCE_UPDATE "resource: resource, value: dtype ->"
 
@@ -256,10 +252,10 @@ const vd_op vd_variables_ops[] = {
      variable_shape, READS},
     {"DisableCopyOnRead", "resource: resource ->", "", disable_copy_on_read, READS},
 
-    {"Assign", REF_UPDATE, "T: type, validate_shape: bool = true, " INITIALIZER, assign,
+    {"Assign", REF_UPDATE, "T: type, validate_shape: bool = true", assign,
      VD_OP_WRITES | VD_OP_INITIALIZES},
-    {"AssignVariableOp", RESOURCE_UPDATE, "dtype: type, validate_shape: bool = false, " INITIALIZER,
-     assign, VD_OP_WRITES | VD_OP_INITIALIZES},
+    {"AssignVariableOp", RESOURCE_UPDATE, "dtype: type, validate_shape: bool = false", assign,
+     VD_OP_WRITES | VD_OP_INITIALIZES},
     {"AssignAdd", REF_UPDATE, "T: " VD_NUMBER_TYPES, assign_by_rule, VD_OP_WRITES, &vd_rule_add},
     {"AssignSub", REF_UPDATE, "T: " VD_NUMBER_TYPES, assign_by_rule, VD_OP_WRITES,
      &vd_rule_subtract},

@@ -118,7 +118,7 @@ static vd_code prepare_hosts(run *r, vd_error *err)
 {
     vd_train_request *asked = r->asked;
     VD_TRY(vd_host_file_place(&r->fleet.file, &asked->ps, &asked->workers, err));
-    VD_TRY(vd_recipe_count_replicas(&asked->recipe, asked->workers, err));
+    vd_recipe_count_replicas(&asked->recipe, asked->workers);
     fix_words(r);
     VD_TRY(vd_fleet_set_words(&r->fleet, asked->words, asked->word_count, err));
     json_t *data;

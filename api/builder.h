@@ -118,6 +118,9 @@ varden_output *vd_shape_of(varden_graph *g, varden_output *x);
 
 /* Variables. */
 
+/* `name` with the scope's prefix. The graph fails if that is taken, or a flag is unknown. */
+const char *vd_new_variable_name(varden_graph *g, const char *name, unsigned flags);
+
 /* Fills in output->variable for a new node of an op that is a variable. */
 void vd_variable_attach(varden_op *op);
 

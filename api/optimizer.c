@@ -8,11 +8,14 @@ static const struct {
     const char *name;
     size_t slots;
     size_t before_gradient; /* How many of its scalars the Apply op takes before the gradient. */
+    size_t constants;
+    const char *rule;
 } kinds[] = {
-    [VD_SGD] = {"GradientDescent", 0, 1},
-    [VD_MOMENTUM] = {"Momentum", 1, 1},
-    [VD_ADAGRAD] = {"Adagrad", 1, 1},
-    [VD_ADAM] = {"Adam", 2, 6},
+    [VD_SGD] = {"GradientDescent", 0, 1, 0, "sgd"},
+    [VD_MOMENTUM] = {"Momentum", 1, 1, 1, "momentum"},
+    [VD_ADAGRAD] = {"Adagrad", 1, 1, 0, "adagrad"},
+    [VD_ADAM] = {"Adam", 2, 6, 3, "adam"},
+    [VD_FTRL] = {"Ftrl", 2, 0, 3, "ftrl"},
 };
 
 bool vd_is_decay(varden_graph *g, const char *name, double decay)
@@ -69,6 +72,24 @@ varden_optimizer *varden_adam(varden_graph *graph, varden_output *rate, double b
         (varden_optimizer){graph, VD_ADAM, .rate = rate, .constants = {beta1, beta2, epsilon}});
 }
 
+varden_optimizer *varden_ftrl(varden_graph *graph, varden_output *rate, double initial_accumulator,
+                              double l1, double l2)
+{
+    const double rate_power = -0.5;
+    if (!(initial_accumulator > 0 && l1 >= 0 && l2 >= 0))
+        vd_build_fail(graph, VD_INVALID_ARGUMENT,
+                      "FTRL needs a positive initial accumulator and penalties that are not "
+                      "negative, not %g, %g and %g",
+                      initial_accumulator, l1, l2);
+    return make((varden_optimizer){graph, VD_FTRL, .rate = rate, .slot_start = initial_accumulator,
+                                   .constants = {l1, l2, rate_power}});
+}
+
+const char *vd_optimizer_rule(const varden_optimizer *optimizer)
+{
+    return kinds[optimizer->kind].rule;
+}
+
 vd_outputs vd_optimizer_slots(const varden_optimizer *optimizer, const vd_variable *variable)
 {
     varden_graph *g = optimizer->graph;
@@ -76,9 +97,10 @@ vd_outputs vd_optimizer_slots(const varden_optimizer *optimizer, const vd_variab
     for (size_t i = 0; i < kinds[optimizer->kind].slots; i++) {
         /* What follows the variable's name and a slash. */
         const char *suffix = vd_slot_name(g->nodes->arena, "", optimizer->name, (int)i) + 1;
-        VD_ARENA_PUSH(g->nodes->arena, &slots,
-                      vd_variable_companion(g, variable, suffix,
-                                            varden_init_constant(g, optimizer->slot_start)));
+        VD_ARENA_PUSH(
+            g->nodes->arena, &slots,
+            vd_variable_companion(g, variable, suffix,
+                                  varden_init_constant(g, i ? 0 : optimizer->slot_start)));
     }
     return slots;
 }
@@ -89,7 +111,7 @@ vd_outputs vd_optimizer_scalars(const varden_optimizer *optimizer, varden_output
     varden_graph *g = optimizer->graph;
     varden_dtype type = (varden_dtype)dtype;
     vd_outputs scalars = {0};
-    size_t constants = optimizer->kind == VD_ADAM ? 3 : optimizer->kind == VD_MOMENTUM;
+    size_t constants = kinds[optimizer->kind].constants;
     if (optimizer->kind == VD_ADAM) {
         varden_output *count = varden_cast(g, varden_add(g, step, vd_int64(g, 1)), VARDEN_FLOAT64);
         for (int i = 0; i < 2; i++) {
@@ -231,7 +253,11 @@ static bool select_trained(varden_graph *g, size_t count, varden_output *const *
         else if (!gradients[i].rows && !vd_shape_merge(shape, &variable->shape, NULL))
             vd_build_fail(g, VD_INVALID_ARGUMENT, "Variable '%s' has shape %s, but its gradient %s",
                           variable->name, VD_SHAPE_TEXT(&variable->shape), VD_SHAPE_TEXT(shape));
-        varden_build_control(ready, gradients[i].values->op);
+        /* The ids of one look-up are distinct already. */
+        if (variable->table && gradients[i].rows &&
+            !vd_op_is(gradients[i].rows->op, "VardenTableSplit"))
+            gradients[i] = merge_repeats(g, gradients[i]);
+        varden_build_control(ready, varden_output_op(gradients[i].values));
         descent->variables[descent->count] = variable;
         gradients[descent->count++] = gradients[i];
     }

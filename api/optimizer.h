@@ -4,15 +4,15 @@
 
 #include "api/gradients/rules.h"
 
-typedef enum { VD_SGD, VD_MOMENTUM, VD_ADAGRAD, VD_ADAM } vd_optimizer_kind;
+typedef enum { VD_SGD, VD_MOMENTUM, VD_ADAGRAD, VD_ADAM, VD_FTRL } vd_optimizer_kind;
 
 struct varden_optimizer {
     varden_graph *graph;
     vd_optimizer_kind kind;
     const char *name; /* Unique in the graph. */
     varden_output *rate;
-    double slot_start;
-    double constants[3]; /* Momentum, or Adam's betas and epsilon. */
+    double slot_start;   /* Of the first slot. Any other starts at zero. */
+    double constants[3]; /* Momentum; Adam's betas and epsilon; or FTRL's l1, l2 and power. */
 };
 
 /* The plain variables that a step trains, each once: a whole is there as its parts. */
@@ -26,6 +26,9 @@ typedef struct {
 /* Takes the gradients for varden_minimize's arguments. False if the graph has failed. */
 bool vd_descent_of(varden_graph *g, const varden_optimizer *optimizer, varden_output *loss,
                    size_t count, varden_output *const *variables, vd_descent *descent);
+
+/* "sgd" and so on, as the `rule` attr of varden's own ops has it. */
+const char *vd_optimizer_rule(const varden_optimizer *optimizer);
 
 /* The slots of a variable, which are made on first use. */
 vd_outputs vd_optimizer_slots(const varden_optimizer *optimizer, const vd_variable *variable);

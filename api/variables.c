@@ -90,7 +90,7 @@ void vd_variable_attach(varden_op *op)
     if (vd_op_is(op, "Variable") && variable->shape.rank == 0)
         variable->shape.rank = -1;
     handle->shape = variable->is_ref ? variable->shape : *VD_SCALAR;
-    if (!variable->is_ref)
+    if (vd_op_is(op, "VarHandleOp"))
         share_a_read(g, variable);
 }
 
@@ -131,7 +131,7 @@ void vd_mark_part(varden_graph *g, varden_op_builder *b, const char *whole, int 
     spread(g, b, "by_name");
 }
 
-static const char *new_name(varden_graph *g, const char *name, unsigned flags)
+const char *vd_new_variable_name(varden_graph *g, const char *name, unsigned flags)
 {
     if (!name)
         return vd_build_fail(g, VD_INVALID_ARGUMENT, "A variable needs a name");
@@ -148,7 +148,7 @@ static const char *new_name(varden_graph *g, const char *name, unsigned flags)
 static varden_op_builder *begin_declaration(varden_graph *g, const char *name, vd_dtype dtype,
                                             const vd_shape *shape, unsigned flags)
 {
-    const char *full = new_name(g, name, flags);
+    const char *full = vd_new_variable_name(g, name, flags);
     varden_op_builder *b =
         varden_build(g, flags & VARDEN_REFERENCE ? "VariableV2" : "VarHandleOp", name);
     varden_attr_type(b, "dtype", (varden_dtype)dtype);
@@ -222,7 +222,7 @@ static vd_variable *declare_split(varden_graph *g, const char *name, vd_dtype dt
 {
     int count = vd_part_count(dtype, shape);
     vd_variable *whole = VD_GRAPH_ARRAY(g, vd_variable, 1);
-    *whole = (vd_variable){new_name(g, name, flags),
+    *whole = (vd_variable){vd_new_variable_name(g, name, flags),
                            dtype,
                            *shape,
                            flags & VARDEN_REFERENCE,

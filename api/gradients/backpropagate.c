@@ -162,6 +162,13 @@ static bool has_varying_input(const walk *w, const varden_op *op)
     return false;
 }
 
+/* Such a gradient cannot be made dense. */
+static bool takes_table_into_branch(const varden_op *op)
+{
+    const vd_variable *variable = vd_is_capture(op) ? vd_op_input(op, 0)->variable : NULL;
+    return variable && variable->table && op->region->sibling;
+}
+
 /* A gradient is built in its op's branch and on its op's device. But the ops around the caller's
  * own region are differentiated inside it, and no work is added to a variable's task. */
 static void step_back(walk *w, const varden_op *op)
@@ -179,7 +186,11 @@ static void step_back(walk *w, const varden_op *op)
         vd_scope_region(g, op->region);
     if (op->node->device[0] && !vd_node_attr(op->node, "_class"))
         g->scope->device = op->node->device;
-    apply_rule(w, op);
+    if (takes_table_into_branch(op))
+        contribute(w, vd_op_input(op, 0),
+                   vd_table_leave_branch(g, op, total(w, &op->outputs[op->region->taken_if])));
+    else
+        apply_rule(w, op);
     g->scope = outer;
 }
 

@@ -1,8 +1,9 @@
 /* What the gradient rules share. */
 #include "api/gradients/rules.h"
 
-const vd_gradient_rule *const vd_gradient_families[] = {vd_flow_gradients, vd_math_gradients,
-                                                        vd_array_gradients, vd_nn_gradients, NULL};
+const vd_gradient_rule *const vd_gradient_families[] = {vd_flow_gradients,  vd_math_gradients,
+                                                        vd_array_gradients, vd_nn_gradients,
+                                                        vd_table_gradients, NULL};
 
 varden_op *vd_backward_op(const vd_backward *b, const char *type, size_t count,
                           varden_output *const *inputs)

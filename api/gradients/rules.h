@@ -35,7 +35,7 @@ typedef struct {
 
 /* Each ends with an empty row, as the list of them does with NULL. */
 extern const vd_gradient_rule vd_flow_gradients[], vd_math_gradients[], vd_array_gradients[],
-    vd_nn_gradients[];
+    vd_nn_gradients[], vd_table_gradients[];
 extern const vd_gradient_rule *const vd_gradient_families[];
 
 /* A node with the attrs of the op that is being differentiated. */
@@ -59,6 +59,9 @@ varden_output *vd_shape_part(varden_graph *g, varden_output *shape, int64_t firs
 
 /* The number of rows of a value or variable, as an int32 scalar. */
 varden_output *vd_row_count(varden_graph *g, varden_output *x);
+
+/* The sparse gradient of a table's part outside the branch that `capture` brings it into. */
+vd_gradient vd_table_leave_branch(varden_graph *g, const varden_op *capture, vd_gradient inside);
 
 /* Fails the graph: the op has no gradient when `condition` holds. */
 void vd_no_gradient(const vd_backward *b, const char *condition);

@@ -121,8 +121,6 @@ static varden_op *submit(const varden_trainer *t, const varden_optimizer *optimi
                          const vd_variable *variable, vd_gradient gradient,
                          const vd_outputs *scalars, varden_output *decay, varden_op *ready)
 {
-    static const char *const rules[] = {
-        [VD_SGD] = "sgd", [VD_MOMENTUM] = "momentum", [VD_ADAGRAD] = "adagrad", [VD_ADAM] = "adam"};
     varden_graph *g = t->graph;
     vd_outputs slots = variable->table ? (vd_outputs){0} : vd_optimizer_slots(optimizer, variable);
     varden_output *average =
@@ -143,7 +141,7 @@ static varden_op *submit(const varden_trainer *t, const varden_optimizer *optimi
     varden_build_inputs(b, average != NULL, &decay);
     varden_build_input(b, gradient.values);
     varden_build_inputs(b, gradient.rows != NULL, &gradient.rows);
-    varden_attr_string(b, "rule", rules[optimizer->kind]);
+    varden_attr_string(b, "rule", vd_optimizer_rule(optimizer));
     varden_attr_float(b, "slot_start", (float)optimizer->slot_start);
     if (t->mode != VARDEN_SYNC) /* It is applied at once. */
         varden_build_control(b, ready);

@@ -64,6 +64,16 @@ static varden_output *gathered_and_read(varden_graph *g, varden_output **x)
     return varden_mul(g, varden_gather(g, x[0], x[1]), x[0]);
 }
 
+/* Only the weights vary here. The gradients of rows show in the tests of tables. */
+static varden_output *pooled(varden_graph *g, varden_output **x)
+{
+    varden_output *table = varden_table(g, "t", 3, varden_init_normal(g, 0, 1), NULL, 0);
+    varden_output *ids = varden_reshape(g, VD_INT32S(g, 5, 7, 5, 1, 7, 2), VARDEN_INTS(2, 3));
+    varden_output *weights = VD_CALL(g, "Exp", x[0]);
+    return varden_add(g, varden_table_pool(g, table, ids, NULL, weights, VARDEN_POOL_SUM),
+                      varden_table_pool(g, table, ids, NULL, weights, VARDEN_POOL_MEAN));
+}
+
 static varden_output *one_piece(varden_graph *g, varden_output **x)
 {
     return varden_op_output(op_spec_node(g, "Split", 2, x, "num_split=3"), 1);
@@ -193,6 +203,8 @@ static const gradient_case cases[] = {
     {"GatherV2", "f2,3,2 i2,2=2,0,2,1 i=1"},
     {"GatherV2", "f2,3 i=2 i=-1", .needs_rank = true},
     {"GatherV2", "r4,2 i2=1,1 l2=1,3", .build = gathered_twice},
+    {"VardenTableLookup", "s2,3", .build = pooled},
+    {"VardenTablePool", "s2,3", .build = pooled},
     {"ResourceGather", "v4,2 i2=1,1 l2=1,3", .build = gathered_twice},
     {"ResourceGather", "v3,2 i3=1,1,0", .build = gathered_and_read},
     {"GatherNd", "f2,3,2 i3,2=0,1,1,2,0,1"},
@@ -307,11 +319,11 @@ static varden_output *build_loss(trial *t, const gradient_case *test)
     varden_graph *g = t->c->g;
     varden_output *x[OP_SPEC_MOST_INPUTS];
     size_t count = op_spec_inputs(g, test->inputs, make_input, t, x);
+    varden_op *op = test->build ? NULL : op_spec_node(g, test->op, count, x, test->attrs);
+    varden_output *y = test->build ? test->build(g, x) : varden_op_output(op, 0);
     t->initializer = varden_global_variables_initializer(g);
     client_run(t->c, t->initializer);
-    varden_op *op = test->build ? NULL : op_spec_node(g, test->op, count, x, test->attrs);
-    varden_output *loss =
-        weighted_sum(t, test->build ? test->build(g, x) : varden_op_output(op, 0), 0);
+    varden_output *loss = weighted_sum(t, y, 0);
     bool has_pieces = op && (strncmp(test->op, "Split", 5) == 0 || vd_op_is(op, "Unpack"));
     for (int k = 1; has_pieces && k < varden_op_output_count(op); k++)
         loss = varden_add(g, loss, weighted_sum(t, varden_op_output(op, k), (size_t)k));

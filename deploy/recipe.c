@@ -7,7 +7,7 @@
 
 void vd_recipe_flag_rows(vd_recipe *recipe, vd_flag *rows)
 {
-    *recipe = (vd_recipe){.steps = -1, .batch = -1, .rate = -1, .patience = 60};
+    *recipe = (vd_recipe){.steps = -1, .batch = -1, .rate = -1};
     const vd_flag own[] = {
         {"model", NULL, "mlp|convnet", "The model", .choice = &recipe->model},
         {"data", NULL, "FOLDER", "IDX files or CIFAR-10's binary batches (default fashion-mnist)",
@@ -18,9 +18,6 @@ void vd_recipe_flag_rows(vd_recipe *recipe, vd_flag *rows)
          .choice_number = &recipe->staleness, .max = INT_MAX},
         {"replicas", NULL, "N", "Gradients in a sync step (default: one for each worker)",
          .integer = &recipe->replicas, .min = 1, .max = 4096},
-        {"patience", NULL, "X",
-         "Seconds that a worker waits for the cluster to recover; 0 for no limit",
-         .real = &recipe->patience, .max = 1e9},
         {"steps", NULL, "N", "Updates of the model (default: the model's own)",
          .integer = &recipe->steps, .max = INT_MAX},
         {"batch", NULL, "N", "Examples for each gradient (default: the model's own)",

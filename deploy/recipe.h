@@ -12,7 +12,6 @@ typedef struct {
     int model; /* A vd_model_kind. */
     int mode;  /* A varden_mode. */
     int staleness;
-    double patience; /* In seconds. It alone does not change the result. */
     const char *data;
     const char *out; /* The model folder, or NULL. */
     int replicas;    /* 0 until vd_recipe_count_replicas, unless given. */
@@ -22,7 +21,7 @@ typedef struct {
     double rate; /* At the first step. */
 } vd_recipe;
 
-enum { VD_RECIPE_FLAG_COUNT = 9 };
+enum { VD_RECIPE_FLAG_COUNT = 8 };
 
 /* Sets `recipe` to the defaults, and writes VD_RECIPE_FLAG_COUNT rows that parse into it. */
 void vd_recipe_flag_rows(vd_recipe *recipe, vd_flag *rows);

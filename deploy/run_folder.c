@@ -120,7 +120,10 @@ static json_t *flag_value(const vd_flag *flag)
     if (flag->text)
         return *flag->text ? json_string(*flag->text) : json_null();
     const char *choice = vd_choice_at(flag->value, *flag->choice);
-    return choice ? json_stringn(choice, strcspn(choice, "|")) : json_null();
+    size_t length = choice ? strcspn(choice, "|=") : 0;
+    if (choice && choice[length] == '=')
+        return json_sprintf("%.*s=%d", (int)length, choice, *flag->choice_number);
+    return choice ? json_stringn(choice, length) : json_null();
 }
 
 static json_t *describe_flags(const vd_workload *workload)

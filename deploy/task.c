@@ -21,6 +21,7 @@ void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows)
                              .task = -1,
                              .cpu_devices = 1,
                              .snapshot_seconds = -1,
+                             .patience = 60,
                              .peer_timeout = VD_DEFAULT_PEER_TIMEOUT_MS / 1e3};
     const vd_flag table[] = {
         {"cluster", NULL, "FILE", "The cluster as JSON, in place of TF_CONFIG",

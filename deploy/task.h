@@ -12,6 +12,7 @@ typedef struct {
     bool supervised;
     const char *state_dir, *tls, *file_root, *memory_limit, *advertise;
     double snapshot_seconds, peer_timeout; /* The first is -1 unless given. */
+    double patience;                       /* Only `varden train` has a flag for it. */
     int snapshot_steps;
     bool insecure, exit_when_done;
 } vd_task_flags;

@@ -18,6 +18,8 @@ void vd_train_request_parse(vd_arguments *arguments, vd_train_request *asked)
         vd_ssh_flag(&asked->ssh),
         {"max-restarts", NULL, "N", "Of dead tasks, in all (default 20 with --state-dir, else 0)",
          .integer = &asked->max_restarts, .max = INT_MAX},
+        {"patience", NULL, "X", "Seconds that workers wait for a recovery; 0 for no limit",
+         .real = &asked->task.patience, .max = 1e9},
         {"json", NULL, NULL, "Print the result as one JSON object", .on = &asked->as_json},
     };
     vd_flag rows[VD_RECIPE_FLAG_COUNT + VD_COUNT(own) + VD_TASK_FLAG_COUNT];

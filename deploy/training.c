@@ -39,7 +39,7 @@ static vd_code build(training *run, vd_error *err)
     run->trainer = varden_train(g, (varden_mode)recipe->mode, recipe->replicas, recipe->steps);
     if (recipe->mode == VARDEN_STALE)
         varden_trainer_set_staleness(run->trainer, recipe->staleness);
-    varden_trainer_set_patience(run->trainer, (int64_t)ceil(recipe->patience * 1e3));
+    varden_trainer_set_patience(run->trainer, (int64_t)ceil(run->task->flags->patience * 1e3));
     run->loss = run->workload->kind->build(run->workload, g, run->trainer);
     run->variable_count = varden_collection(g, VARDEN_GLOBAL_VARIABLES, NULL, &run->variables);
     run->record =

@@ -43,3 +43,6 @@ foreach(file ${large_sources})
   target_link_libraries(${name} PRIVATE test_support)
   add_dependencies(${name} varden)
 endforeach()
+
+add_executable(split_step compat/split_step.c)
+target_link_libraries(split_step PRIVATE varden_core)

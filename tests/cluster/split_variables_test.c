@@ -25,7 +25,8 @@ static model new_model(void **state, unsigned flags, int variant)
 {
     client *c = client_of(state, "worker", 0);
     varden_place_variables(c->g, "ps", VARDEN_ROUND_ROBIN);
-    varden_output *w = varden_variable(c->g, "w", VARDEN_FLOAT32, SIZE, varden_init_glorot(c->g), flags);
+    varden_output *w =
+        varden_variable(c->g, "w", VARDEN_FLOAT32, SIZE, varden_init_glorot(c->g), flags);
     return (model){c, c->g, w, flags, variant};
 }
 
@@ -83,7 +84,8 @@ static varden_output *ramp(varden_graph *g, int rank, const int64_t *dims)
     int64_t count = 1;
     for (int i = 0; i < rank; i++)
         count *= dims[i];
-    varden_output *numbers = VD_CALL(g, "Range", FLOAT(g, 1), FLOAT(g, (double)count + 1), FLOAT(g, 1));
+    varden_output *numbers =
+        VD_CALL(g, "Range", FLOAT(g, 1), FLOAT(g, (double)count + 1), FLOAT(g, 1));
     return varden_reshape(g, varden_scale(g, numbers, 1.0 / (double)count), rank, dims);
 }
 
@@ -108,7 +110,8 @@ static void the_layout_is_fixed(void **state)
         for (int64_t row = 0; row < rows; row++) {
             int part = vd_part_of_row(rows, 12, row);
             int64_t first = vd_part_first_row(rows, 12, part);
-            assert_in_range(row, first, first + vd_part_shape(VD_SHAPE(rows), 12, part).dims[0] - 1);
+            assert_in_range(row, first,
+                            first + vd_part_shape(VD_SHAPE(rows), 12, part).dims[0] - 1);
         }
     }
     /* The CRC-32 of these digits is 0xcbf43926, and SplitMix64 first gives 0xe220a839... */
@@ -130,7 +133,8 @@ static void parts_go_by_name_and_slots_follow_them(void **state)
 {
     model m = new_model(state, 0, 0);
     vd_arena *arena = m.c->arena;
-    varden_minimize(m.g, varden_momentum(m.g, FLOAT(m.g, 1), 0.5), varden_l2_loss(m.g, m.w), VARDEN_NONE);
+    varden_minimize(m.g, varden_momentum(m.g, FLOAT(m.g, 1), 0.5), varden_l2_loss(m.g, m.w),
+                    VARDEN_NONE);
     varden_place_variables(m.g, "ps", VARDEN_BY_NAME);
     varden_push_colocation(m.g, m.w);
     varden_variable(m.g, "twin", VARDEN_FLOAT32, SIZE, varden_init_zeros(m.g), 0);
@@ -139,7 +143,8 @@ static void parts_go_by_name_and_slots_follow_them(void **state)
     const char *const wholes[] = {"w", "w/Momentum", "twin"};
     for (size_t i = 0; i < VD_COUNT(wholes); i++)
         for (int k = 0; k < VD_PART_MULTIPLE; k++)
-            assert_int_equal(task_of(m.c, vd_part_name(arena, wholes[i], k)), vd_part_task("w", k, 3));
+            assert_int_equal(task_of(m.c, vd_part_name(arena, wholes[i], k)),
+                             vd_part_task("w", k, 3));
     assert_int_equal(task_of(m.c, "guest"), vd_part_task("w", 0, 3));
     varden_output *const *found;
     size_t count = varden_collection(m.g, VARDEN_GLOBAL_VARIABLES, NULL, &found);
@@ -161,13 +166,17 @@ static void parts_go_by_name_and_slots_follow_them(void **state)
 static varden_op *other_beginnings(const model *m)
 {
     varden_graph *g = m->g;
-    varden_variable(g, "he", VARDEN_FLOAT64, VARDEN_INTS(7, 3, 5, 5001), varden_init_he(g), m->flags);
-    varden_variable(g, "normal", VARDEN_FLOAT32, VARDEN_INTS(1100003), varden_init_normal(g, 1, 2), m->flags);
-    varden_variable(g, "bytes", VARDEN_UINT8, VARDEN_INTS(5000000), varden_init_constant(g, 7), m->flags);
+    varden_variable(g, "he", VARDEN_FLOAT64, VARDEN_INTS(7, 3, 5, 5001), varden_init_he(g),
+                    m->flags);
+    varden_variable(g, "normal", VARDEN_FLOAT32, VARDEN_INTS(1100003), varden_init_normal(g, 1, 2),
+                    m->flags);
+    varden_variable(g, "bytes", VARDEN_UINT8, VARDEN_INTS(5000000), varden_init_constant(g, 7),
+                    m->flags);
     varden_variable_from(g, "copy", m->w, m->flags);
     varden_variable_from(g, "once", varden_initialized_value(g, m->w), m->flags);
     varden_variable_from(g, "small", varden_gather(g, m->w, some_rows(g)), m->flags);
-    varden_output *sum = varden_variable_from(g, "sum", varden_add(g, m->w, ramp(g, SIZE)), m->flags);
+    varden_output *sum =
+        varden_variable_from(g, "sum", varden_add(g, m->w, ramp(g, SIZE)), m->flags);
     return varden_assign_add(g, sum, m->w);
 }
 
@@ -182,7 +191,7 @@ static void initial_values_do_not_depend_on_the_split(void **state)
     assert_int_equal(varden_tensor_count(client_fetch(m.c, missing)), 0);
     assert_values(m.c, varden_l2_loss(m.g, m.w), initial);
     /* What varden gave before it split variables. */
-    assert_string_equal(digest_of(m.c), "GOLDEN");
+    assert_string_equal(digest_of(m.c), "5b2e9f6d4964b2a3c700e57c30662df9");
     assert_same_as_whole(state, other_beginnings, 0, 0);
 }
 
@@ -198,8 +207,10 @@ static varden_op *training(const model *m)
                                   : kind == 2 ? varden_adagrad(g, rate, 0.1)
                                               : varden_adam(g, rate, 0.9, 0.999, 1e-8);
     varden_output *rows = varden_gather(g, m->w, some_rows(g));
-    varden_output *loss = varden_l2_loss(g, varden_sub(g, rows, ramp(g, VARDEN_INTS(2, 4, COLUMNS))));
-    varden_output *dense = varden_l2_loss(g, varden_matmul(g, m->w, ramp(g, VARDEN_INTS(COLUMNS, 2))));
+    varden_output *loss =
+        varden_l2_loss(g, varden_sub(g, rows, ramp(g, VARDEN_INTS(2, 4, COLUMNS))));
+    varden_output *dense =
+        varden_l2_loss(g, varden_matmul(g, m->w, ramp(g, VARDEN_INTS(COLUMNS, 2))));
     if (use == TWICE_SPARSE)
         loss = varden_add(g, loss, varden_l2_loss(g, varden_gather(g, m->w, vd_int64(g, 85))));
     else if (use != SPARSE)
@@ -229,14 +240,17 @@ static void the_trainer_gives_the_same_bits(void **state)
             model m = new_model(state, is_whole ? VARDEN_WHOLE : 0, 0);
             varden_trainer *t = varden_train(m.g, mode, 2, 2);
             varden_output *row = varden_add(m.g, varden_trainer_step(t), varden_trainer_replica(t));
-            varden_output *loss = varden_l2_loss(m.g, varden_gather(m.g, m.w, varden_scale(m.g, row, 300)));
+            varden_output *loss =
+                varden_l2_loss(m.g, varden_gather(m.g, m.w, varden_scale(m.g, row, 300)));
             varden_trainer_keep_averages(t, 0.9);
-            varden_trainer_minimize(t, varden_adagrad(m.g, FLOAT(m.g, 0.1), 0.1), loss, VARDEN_NONE);
+            varden_trainer_minimize(t, varden_adagrad(m.g, FLOAT(m.g, 0.1), 0.1), loss,
+                                    VARDEN_NONE);
             initialize(&m);
             assert_succeeds(m.c, varden_trainer_join(t, m.c->session, 0, 1, m.c->status));
             int64_t step;
             for (int replica; varden_trainer_next(t, &step, &replica, m.c->status);)
-                assert_succeeds(m.c, varden_trainer_run(t, VARDEN_NONE, NULL, VARDEN_NONE, NULL, m.c->status));
+                assert_succeeds(
+                    m.c, varden_trainer_run(t, VARDEN_NONE, NULL, VARDEN_NONE, NULL, m.c->status));
             assert_values(m.c, varden_find_output(m.g, "global_step"), 2);
             digests[is_whole] = digest_of(m.c);
         }
@@ -251,7 +265,8 @@ static bool assembles(client *c, const varden_op *op)
     needed[op->node->id] = true;
     for (int n = op->node->id; n >= 0; n--) {
         const vd_node *node = c->g->ops.items[n]->node;
-        if (needed[n] && node->output_count && varden_output_dim(c->g->ops.items[n]->outputs, 0) == ROWS)
+        if (needed[n] && node->output_count &&
+            varden_output_dim(c->g->ops.items[n]->outputs, 0) == ROWS)
             return true;
         for (size_t i = 0; needed[n] && i < node->inputs.count; i++)
             needed[node->inputs.items[i].node->id] = true;
@@ -272,7 +287,8 @@ static void the_whole_is_joined_only_for_a_use_of_it(void **state)
     assert_true(assembles(m.c, varden_assign(m.g, copy, varden_scale(m.g, m.w, 2))));
 }
 
-static void below_three(varden_graph *g, varden_output *const *in, varden_output **out, void *context)
+static void below_three(varden_graph *g, varden_output *const *in, varden_output **out,
+                        void *context)
 {
     (void)context;
     out[0] = varden_less(g, in[0], vd_int32(g, 3));
@@ -281,7 +297,9 @@ static void below_three(varden_graph *g, varden_output *const *in, varden_output
 static void grow(varden_graph *g, varden_output *const *in, varden_output **out, void *context)
 {
     varden_output *w = context;
-    varden_assign(g, w, varden_add(g, varden_scale(g, w, 0.5), varden_gather(g, w, varden_scale(g, in[0], 400))));
+    varden_assign(
+        g, w,
+        varden_add(g, varden_scale(g, w, 0.5), varden_gather(g, w, varden_scale(g, in[0], 400))));
     out[0] = varden_add(g, in[0], vd_int32(g, 1));
 }
 
@@ -310,9 +328,11 @@ static varden_op *in_context(const model *m)
     if (m->variant == FLAT) {
         varden_output *both[] = {varden_variable_from(g, "pair", FLOATS(g, 1, 2), m->flags), m->w};
         varden_output *flat = varden_read_flat(g, 2, both);
-        return varden_assign_flat(g, 2, both, varden_add(g, flat, ramp(g, VARDEN_INTS(ROWS * COLUMNS + 2))));
+        return varden_assign_flat(g, 2, both,
+                                  varden_add(g, flat, ramp(g, VARDEN_INTS(ROWS * COLUMNS + 2))));
     }
-    varden_cond(g, NULL, varden_scalar(g, VARDEN_BOOL, m->variant == IF_TRUE), of_rows, of_all, m->w, 1, &result);
+    varden_cond(g, NULL, varden_scalar(g, VARDEN_BOOL, m->variant == IF_TRUE), of_rows, of_all,
+                m->w, 1, &result);
     return varden_minimize(g, varden_sgd(g, FLOAT(g, 0.1)), result, VARDEN_NONE);
 }
 
@@ -325,7 +345,8 @@ static void branches_loops_and_flat_vectors_work(void **state)
 
 static varden_output *some_elements(varden_graph *g)
 {
-    return varden_constant(g, VARDEN_INT64, VARDEN_INTS(4, 2), (int64_t[]){ROWS - 1, 3, 0, 0, 86, 1023, 0, 0});
+    return varden_constant(g, VARDEN_INT64, VARDEN_INTS(4, 2),
+                           (int64_t[]){ROWS - 1, 3, 0, 0, 86, 1023, 0, 0});
 }
 
 enum { RAW_UPDATES = 8 };
@@ -343,43 +364,51 @@ static varden_op *raw_update(const model *m)
     varden_op_builder *b;
     switch (m->variant) {
     case 0:
-        return raw_op(g, is_ref ? "AssignSub" : "AssignSubVariableOp", VARDEN_OUTPUTS(w, ramp(g, SIZE)));
+        return raw_op(g, is_ref ? "AssignSub" : "AssignSubVariableOp",
+                      VARDEN_OUTPUTS(w, ramp(g, SIZE)));
     case 1:
         return raw_op(g, FORM("ScatterUpdate"), VARDEN_OUTPUTS(w, rows, updates));
     case 2:
         return raw_op(g, FORM("ScatterMul"), VARDEN_OUTPUTS(w, rows, FLOAT(g, 3)));
     case 3:
-        return raw_op(g, FORM("ScatterNdAdd"), VARDEN_OUTPUTS(w, some_elements(g), FLOATS(g, 1, 2, 3, 4)));
+        return raw_op(g, FORM("ScatterNdAdd"),
+                      VARDEN_OUTPUTS(w, some_elements(g), FLOATS(g, 1, 2, 3, 4)));
     case 4:
-        b = VD_BEGIN(g, FORM("ScatterNdSub"), w, VD_INT32S(g, 900, ROWS, 4), ramp(g, VARDEN_INTS(3, COLUMNS)));
+        b = VD_BEGIN(g, FORM("ScatterNdSub"), w, VD_INT32S(g, 900, ROWS, 4),
+                     ramp(g, VARDEN_INTS(3, COLUMNS)));
         varden_attr_string(b, "bad_indices_policy", "IGNORE");
         return varden_build_finish(b);
     case 5:
-        b = VD_BEGIN(g, FORM("ApplyMomentum"), w, slot, FLOAT(g, 0.5), ramp(g, SIZE), FLOAT(g, 0.9));
+        b = VD_BEGIN(g, FORM("ApplyMomentum"), w, slot, FLOAT(g, 0.5), ramp(g, SIZE),
+                     FLOAT(g, 0.9));
         varden_attr_bool(b, "use_nesterov", true);
         return varden_build_finish(b);
     case 6:
         return raw_op(g, FORM("SparseApplyAdagrad"),
-                      VARDEN_OUTPUTS(w, slot, FLOAT(g, 0.5), ramp(g, VARDEN_INTS(3, COLUMNS)), VD_INT32S(g, 900, 4, 901)));
+                      VARDEN_OUTPUTS(w, slot, FLOAT(g, 0.5), ramp(g, VARDEN_INTS(3, COLUMNS)),
+                                     VD_INT32S(g, 900, 4, 901)));
     default:
         return raw_op(g, FORM("StridedSliceAssign"),
-                      VARDEN_OUTPUTS(w, VD_INT32S(g, 1000, 2), VD_INT32S(g, 0, 5), VD_INT32S(g, -100, 1), ramp(g, VARDEN_INTS(10, 3))));
+                      VARDEN_OUTPUTS(w, VD_INT32S(g, 1000, 2), VD_INT32S(g, 0, 5),
+                                     VD_INT32S(g, -100, 1), ramp(g, VARDEN_INTS(10, 3))));
     }
 }
 
 static varden_op *raw_reads(const model *m)
 {
     varden_graph *g = m->g;
-    varden_op_builder *batched = VD_BEGIN(g, "ResourceGather", m->w, varden_constant(g, VARDEN_INT32, VARDEN_INTS(ROWS, 1), NULL));
+    varden_op_builder *batched = VD_BEGIN(
+        g, "ResourceGather", m->w, varden_constant(g, VARDEN_INT32, VARDEN_INTS(ROWS, 1), NULL));
     varden_attr_int(batched, "batch_dims", 1);
-    varden_output *values[] = {VD_CALL(g, "ResourceGather", m->w, some_rows(g)),
-                               VD_CALL(g, "ResourceGather", m->w, vd_index_vector(g, VD_I32, VARDEN_NONE)),
-                               VD_CALL(g, "ResourceGatherNd", m->w, some_elements(g)),
-                               VD_CALL(g, "ResourceGatherNd", m->w, VD_INT32S(g, 700)),
-                               VD_CALL(g, "ReadVariableOp", m->w),
-                               VD_CALL(g, "VariableShape", m->w),
-                               VD_CALL(g, "VarIsInitializedOp", m->w),
-                               vd_finish(batched)};
+    varden_output *values[] = {
+        VD_CALL(g, "ResourceGather", m->w, some_rows(g)),
+        VD_CALL(g, "ResourceGather", m->w, vd_index_vector(g, VD_I32, VARDEN_NONE)),
+        VD_CALL(g, "ResourceGatherNd", m->w, some_elements(g)),
+        VD_CALL(g, "ResourceGatherNd", m->w, VD_INT32S(g, 700)),
+        VD_CALL(g, "ReadVariableOp", m->w),
+        VD_CALL(g, "VariableShape", m->w),
+        VD_CALL(g, "VarIsInitializedOp", m->w),
+        vd_finish(batched)};
     varden_op *kept[VD_COUNT(values)];
     for (size_t i = 0; i < VD_COUNT(values); i++)
         kept[i] = keep(m, vd_arena_format(m->c->arena, "kept%zu", i), values[i]);
@@ -393,7 +422,9 @@ static void ops_that_ask_for_the_variable_work(void **state)
     assert_same_as_whole(state, raw_reads, 0, 0);
 
     model m = new_model(state, VARDEN_REFERENCE, 0);
-    varden_output *after = vd_finish(vd_begin(m.g, "Assign", "reset", VARDEN_OUTPUTS(m.w, varden_constant(m.g, VARDEN_FLOAT32, SIZE, NULL))));
+    varden_output *after =
+        vd_finish(vd_begin(m.g, "Assign", "reset",
+                           VARDEN_OUTPUTS(m.w, varden_constant(m.g, VARDEN_FLOAT32, SIZE, NULL))));
     assert_string_equal(varden_output_name(after), "reset");
     assert_values(m.c, varden_l2_loss(m.g, after), 0);
 }
@@ -404,28 +435,39 @@ static void mistakes_are_explained_and_change_nothing(void **state)
     varden_graph *g = m.g;
     initialize(&m);
     const char *before = digest_of(m.c);
-    varden_output *bad = VD_INT32S(g, 0, ROWS), *fed = varden_placeholder(g, "fed", VARDEN_FLOAT32, -1, NULL);
-    assert_status(m.c, client_try(m.c, varden_gather(g, m.w, bad), NULL, NULL), VARDEN_INVALID_ARGUMENT,
-                  "indices[1] = 1031 is not in [0, 1031)");
-    assert_status(m.c, client_try(m.c, NULL, raw_op(g, "ResourceScatterAdd", VARDEN_OUTPUTS(m.w, bad, FLOAT(g, 1))), NULL),
+    varden_output *bad = VD_INT32S(g, 0, ROWS),
+                  *fed = varden_placeholder(g, "fed", VARDEN_FLOAT32, -1, NULL);
+    assert_status(m.c, client_try(m.c, varden_gather(g, m.w, bad), NULL, NULL),
+                  VARDEN_INVALID_ARGUMENT, "indices[1] = 1031 is not in [0, 1031)");
+    assert_status(m.c,
+                  client_try(m.c, NULL,
+                             raw_op(g, "ResourceScatterAdd", VARDEN_OUTPUTS(m.w, bad, FLOAT(g, 1))),
+                             NULL),
                   VARDEN_INVALID_ARGUMENT, "is not in [0, 1031)");
     client_feed(m.c, fed, VARDEN_INTS(ROWS, 2), NULL);
-    assert_status(m.c, client_try(m.c, NULL, varden_assign(g, m.w, fed), NULL), VARDEN_INVALID_ARGUMENT, "[1031,1024]");
-    assert_status(m.c, client_try(m.c, NULL, raw_op(g, "ResourceScatterAdd", VARDEN_OUTPUTS(m.w, some_rows(g), fed)), NULL),
-                  VARDEN_INVALID_ARGUMENT, "need updates of shape [2,4,1024]");
+    assert_status(m.c, client_try(m.c, NULL, varden_assign(g, m.w, fed), NULL),
+                  VARDEN_INVALID_ARGUMENT, "[1031,1024]");
+    assert_status(
+        m.c,
+        client_try(m.c, NULL,
+                   raw_op(g, "ResourceScatterAdd", VARDEN_OUTPUTS(m.w, some_rows(g), fed)), NULL),
+        VARDEN_INVALID_ARGUMENT, "need updates of shape [2,4,1024]");
     assert_string_equal(digest_of(m.c), before);
     varden_assign(g, m.w, FLOATS(g, 1, 2));
     assert_build_error(m.c, VARDEN_INVALID_ARGUMENT, "Variable 'w' has shape [1031,1024]");
 
     varden_place_variables(m.c->g, "ps", VARDEN_BY_SIZE);
-    varden_output *taller = varden_variable(m.c->g, "w", VARDEN_FLOAT32, VARDEN_INTS(ROWS + 1, COLUMNS), varden_init_zeros(m.c->g), 0);
-    assert_status(m.c, client_try(m.c, taller, NULL, NULL), VARDEN_INVALID_ARGUMENT, "declared with shape [1032,1024]");
+    varden_output *taller = varden_variable(
+        m.c->g, "w", VARDEN_FLOAT32, VARDEN_INTS(ROWS + 1, COLUMNS), varden_init_zeros(m.c->g), 0);
+    assert_status(m.c, client_try(m.c, taller, NULL, NULL), VARDEN_INVALID_ARGUMENT,
+                  "declared with shape [1032,1024]");
 
     m = new_model(state, VARDEN_REFERENCE, 0);
     VD_CALL(m.g, "RefIdentity", m.w);
     assert_build_error(m.c, VARDEN_INVALID_ARGUMENT, "VARDEN_WHOLE");
     m = new_model(state, 0, 0);
-    varden_output *slot = varden_variable(m.g, "slot", VARDEN_FLOAT32, SIZE, varden_init_zeros(m.g), VARDEN_WHOLE);
+    varden_output *slot =
+        varden_variable(m.g, "slot", VARDEN_FLOAT32, SIZE, varden_init_zeros(m.g), VARDEN_WHOLE);
     raw_op(m.g, "ResourceApplyAdagrad", VARDEN_OUTPUTS(m.w, slot, FLOAT(m.g, 1), m.w));
     assert_build_error(m.c, VARDEN_INVALID_ARGUMENT, "'slot', which is not split alike");
 }
@@ -460,7 +502,8 @@ static void a_checkpoint_restores_on_any_number_of_tasks(void **state)
         varden_op *step = training(&m);
         initialize(&m);
         client_run(m.c, step);
-        assert_succeeds(m.c, varden_save(m.c->session, prefixes[is_whole], VARDEN_NONE, m.c->status));
+        assert_succeeds(m.c,
+                        varden_save(m.c->session, prefixes[is_whole], VARDEN_NONE, m.c->status));
         client_run(m.c, step);
         continued = vd_arena_strdup(folder->arena, digest_of(m.c));
     }
@@ -468,7 +511,8 @@ static void a_checkpoint_restores_on_any_number_of_tasks(void **state)
     for (int i = 0; i < 3; i++) { /* Split to split, whole to split, and split to whole. */
         model m = new_model(state, i == 2 ? VARDEN_WHOLE : 0, ADAM);
         varden_op *step = training(&m);
-        assert_succeeds(m.c, varden_restore(client_session(m.c), prefixes[i % 2], VARDEN_NONE, m.c->status));
+        assert_succeeds(
+            m.c, varden_restore(client_session(m.c), prefixes[i % 2], VARDEN_NONE, m.c->status));
         client_run(m.c, step);
         assert_string_equal(digest_of(m.c), continued);
     }
@@ -478,7 +522,8 @@ static void a_checkpoint_restores_on_any_number_of_tasks(void **state)
     model m = new_model(state, 0, ADAM);
     training(&m);
     const char *before = digest_of(m.c);
-    assert_int_not_equal(varden_restore(m.c->session, prefixes[0], VARDEN_NONE, m.c->status), VARDEN_OK);
+    assert_int_not_equal(varden_restore(m.c->session, prefixes[0], VARDEN_NONE, m.c->status),
+                         VARDEN_OK);
     assert_message(m.c, lost);
     assert_string_equal(digest_of(m.c), before);
     test_folder_free(folder);

@@ -2,7 +2,8 @@
  * Checkpoints, snapshots and exports are all streamed from images.
  *
  * An image holds references, not copies. Training goes on beside it, and copies what it changes, so
- * let go of one as soon as it is written. Reference-counted (vd_unref) and immutable: any thread. */
+ * let go of one as soon as it is written. Reference-counted (vd_unref) and immutable: any thread.
+ */
 #ifndef VD_PS_IMAGE_H
 #define VD_PS_IMAGE_H
 

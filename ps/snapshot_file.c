@@ -225,8 +225,7 @@ static vd_code get_header(reader *r, file_header **header)
     return get_message(r, &varden__v1__snapshot_file_header__descriptor, header);
 }
 
-static vd_code get_part(reader *r, const file_item *stored,
-                        vd_var_part *part)
+static vd_code get_part(reader *r, const file_item *stored, vd_var_part *part)
 {
     int64_t count;
     *part = (vd_var_part){stored->whole, .first_row = stored->first_row};
@@ -248,8 +247,9 @@ static vd_code get_variable(reader *r, const file_item *stored, vd_image_item *i
         vd_tensor *bytes;
         VD_TRY(get_record(r, &bytes));
         vd_piece content = {bytes->data, (size_t)bytes->count};
-        return blame_file(r, vd_tensor_from_content(r->buffers, dtype, &shape,
-                                                    vd_reader_of(&content, 1), &item->value, r->err));
+        return blame_file(r,
+                          vd_tensor_from_content(r->buffers, dtype, &shape,
+                                                 vd_reader_of(&content, 1), &item->value, r->err));
     }
     uint64_t length;
     VD_TRY(get_length(r, &length));
@@ -271,10 +271,10 @@ static vd_code get_table(reader *r, vd_image_item *item)
 {
     vd_tensor *state;
     VD_TRY(get_record(r, &state));
-    VD_TRY(vd_error_wrap(r->err,
-                         vd_table_loader_new(r->buffers, state->data, (size_t)state->count,
-                                             &item->loader, r->err),
-                         "%s", r->file.path));
+    VD_TRY(vd_error_wrap(
+        r->err,
+        vd_table_loader_new(r->buffers, state->data, (size_t)state->count, &item->loader, r->err),
+        "%s", r->file.path));
     uint64_t length, wanted = 0;
     VD_TRY(get_length(r, &length));
     for (vd_table_column k = VD_TABLE_STATE + 1; k < VD_TABLE_COLUMNS; k++)

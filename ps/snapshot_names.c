@@ -97,10 +97,11 @@ static vd_code check_label(vd_arena *arena, const char *path, const vd_snapshot_
         return vd_fail(err, VD_FAILED_PRECONDITION, "%s was written by task %s:%d, not by %s:%d",
                        path, found.owner.job, found.owner.index, owner->job, owner->index);
     if (found.owner.tasks != owner->tasks)
-        return vd_fail(err, VD_FAILED_PRECONDITION,
-                       "%s was written by one of %d %s tasks, and now there are %d. To change their "
-                       "number, export a checkpoint and restore that, with another --state-dir.",
-                       path, found.owner.tasks, owner->job, owner->tasks);
+        return vd_fail(
+            err, VD_FAILED_PRECONDITION,
+            "%s was written by one of %d %s tasks, and now there are %d. To change their "
+            "number, export a checkpoint and restore that, with another --state-dir.",
+            path, found.owner.tasks, owner->job, owner->tasks);
     if (found.owner.seed != owner->seed)
         return vd_fail(err, VD_FAILED_PRECONDITION,
                        "%s was written with the seed %" PRIu64 ", not %" PRIu64
@@ -116,7 +117,8 @@ vd_code vd_snapshot_check_label(const char *folder, const vd_snapshot_owner *own
                                 const vd_snapshot *snapshot, vd_error *err)
 {
     vd_arena *arena = vd_arena_new();
-    vd_code rc = check_label(arena, vd_snapshot_path(arena, folder, snapshot), owner, snapshot, err);
+    vd_code rc =
+        check_label(arena, vd_snapshot_path(arena, folder, snapshot), owner, snapshot, err);
     vd_unref(arena);
     return rc;
 }
@@ -127,7 +129,8 @@ vd_code vd_snapshot_load(const char *folder, const vd_snapshot_owner *owner,
 {
     VD_TRY(vd_snapshot_check_label(folder, owner, snapshot, err));
     vd_arena *arena = vd_arena_new();
-    vd_code rc = vd_snapshot_file_read(vd_snapshot_path(arena, folder, snapshot), buffers, out, err);
+    vd_code rc =
+        vd_snapshot_file_read(vd_snapshot_path(arena, folder, snapshot), buffers, out, err);
     vd_unref(arena);
     return rc;
 }

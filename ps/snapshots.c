@@ -1,5 +1,6 @@
 /* A part gets its name only once its bytes are on the disk, and older ones go only once the mark of
- * a newer one is. So a crash or a failure at any point leaves the newest whole snapshot in place. */
+ * a newer one is. So a crash or a failure at any point leaves the newest whole snapshot in place.
+ */
 #include "ps/snapshots.h"
 
 #include <errno.h>
@@ -89,8 +90,8 @@ static vd_code adopt(const visit *v, vd_error *err)
 {
     const vd_snapshots *folder = v->folder;
     for (size_t i = 0; i < v->listing.parts.count; i++)
-        if (vd_snapshot_check_label(folder->path, &folder->owner, &v->listing.parts.items[i], err) ==
-            VD_FAILED_PRECONDITION)
+        if (vd_snapshot_check_label(folder->path, &folder->owner, &v->listing.parts.items[i],
+                                    err) == VD_FAILED_PRECONDITION)
             return VD_FAILED_PRECONDITION;
     for (size_t i = 0; i < v->listing.drafts.count; i++)
         unlink(v->listing.drafts.items[i]);
@@ -150,7 +151,8 @@ vd_code vd_snapshots_list(vd_snapshots *folder, vd_snapshot **out, size_t *count
     return leave(&v, rc);
 }
 
-static vd_code publish(const visit *v, const vd_snapshot *snapshot, const char *draft, vd_error *err)
+static vd_code publish(const visit *v, const vd_snapshot *snapshot, const char *draft,
+                       vd_error *err)
 {
     if (vd_snapshot_find(&v->listing, snapshot->id))
         return vd_fail(err, VD_ALREADY_EXISTS, "%s has a snapshot %" PRIu64 " already",

@@ -67,6 +67,9 @@ size_t vd_bundle_names(const vd_bundle *bundle, const char *const **names);
 VD_NODISCARD vd_code vd_bundle_describe(const vd_bundle *bundle, const char *name,
                                         vd_bundle_info *info, vd_error *err);
 
+/* How many elements the slices that are listed for a tensor add up to. */
+int64_t vd_bundle_stored_elements(const vd_bundle *bundle, const char *name);
+
 /* Reads `slice`, or with NULL the whole tensor, however it was cut when saved. Every byte has
  * passed its checksum before *out is set. */
 VD_NODISCARD vd_code vd_bundle_read(const vd_bundle *bundle, vd_buffers *buffers, const char *name,

@@ -22,7 +22,7 @@ typedef struct {
     vd_bundle_info info;
     const vd_bundle_slice *wanted;
     size_t count;
-    vd_tensor **results; /* One for each wanted slice, which the arena holds. */
+    vd_tensor **results;  /* One for each wanted slice, which the arena holds. */
     VD_VEC(piece) pieces; /* Those that hold something wanted. */
     vd_error *err;
 } reading;
@@ -61,6 +61,21 @@ vd_code vd_bundle_describe(const vd_bundle *bundle, const char *name, vd_bundle_
 {
     const vd_bundle_entry *entry;
     return look_up(bundle, name, &entry, info, err);
+}
+
+int64_t vd_bundle_stored_elements(const vd_bundle *bundle, const char *name)
+{
+    const vd_bundle_entry *entry;
+    vd_bundle_info info;
+    vd_error ignored;
+    if (look_up(bundle, name, &entry, &info, &ignored) != VD_OK)
+        return 0;
+    int64_t elements = 0;
+    vd_bundle_slice slice;
+    for (size_t i = 0; i < entry->n_slices; i++)
+        if (vd_bundle_slice_from_proto(entry->slices[i], &info.shape, &slice))
+            elements += vd_shape_product(&slice.shape, 0, slice.shape.rank);
+    return elements;
 }
 
 static vd_code damaged(const reading *r, const char *path, const char *why)
@@ -208,7 +223,8 @@ static vd_code fill(const reading *r, vd_bundle_cursor *cursor, vd_tensor *tenso
     vd_tensor *bytes;
     VD_TRY(vd_tensor_new(NULL, VD_U8, VD_SHAPE((int64_t)cursor->left), &bytes, r->err));
     uint32_t crc;
-    vd_code rc = vd_input_file_read(&cursor->file, cursor->offset, bytes->data, cursor->left, r->err);
+    vd_code rc =
+        vd_input_file_read(&cursor->file, cursor->offset, bytes->data, cursor->left, r->err);
     if (rc == VD_OK && (!parse_strings(tensor, bytes->data, cursor->left, &crc) ||
                         vd_crc_mask(crc) != cursor->stored_crc))
         rc = wrong_checksum(cursor, r->err);
@@ -290,7 +306,8 @@ vd_code vd_bundle_read_slices(const vd_bundle *bundle, vd_buffers *buffers, cons
                               const vd_bundle_slice *slices, size_t count, vd_tensor **out,
                               vd_error *err)
 {
-    reading r = {.bundle = bundle, .buffers = buffers, .wanted = slices, .count = count, .err = err};
+    reading r = {
+        .bundle = bundle, .buffers = buffers, .wanted = slices, .count = count, .err = err};
     const vd_bundle_entry *entry;
     VD_TRY(look_up(bundle, name, &entry, &r.info, err));
     r.arena = vd_arena_new();

@@ -1,9 +1,10 @@
 /* The ops behind tf.train.Saver. */
+#include "worker/ops/checkpoint.h"
+
 #include <string.h>
 #include <unistd.h>
 
 #include "common/formats/bundle.h"
-#include "worker/op.h"
 
 enum { PREFIX, NAMES, SLICES, FIRST_TENSOR };
 
@@ -16,19 +17,11 @@ static vd_code text_at(vd_call *c, int input, int64_t i, const char **text)
     return VD_OK;
 }
 
-/* Without the check, "gs://bucket/model" would quietly become a local folder named "gs:". */
-static vd_code path_at(vd_call *c, int input, int64_t i, const char **path)
+vd_code vd_input_prefix(vd_call *c, int input, int64_t i, const char **prefix)
 {
-    static const char local[] = "file://";
-    VD_TRY(text_at(c, input, i, path));
-    size_t scheme = strspn(*path, "abcdefghijklmnopqrstuvwxyz0123456789.");
-    if (strncmp(*path, local, strlen(local)) == 0)
-        *path += strlen(local);
-    else if (scheme && strncmp(*path + scheme, "://", 3) == 0)
-        return vd_fail(c->err, VD_UNIMPLEMENTED,
-                       "File system scheme '%.*s' not implemented (file: '%s')", (int)scheme, *path,
-                       *path);
-    return VD_OK;
+    VD_TRY(text_at(c, input, i, prefix));
+    return vd_confine_prefix(c->kernel->env->files, vd_call_hold(c, vd_arena_new()), *prefix,
+                             prefix, c->err);
 }
 
 /* Checks the three inputs that SaveV2 and RestoreV2 share, and gives each item its name and slice.
@@ -38,7 +31,7 @@ static vd_code read_request(vd_call *c, int count, const char **prefix, vd_bundl
     if (c->in[PREFIX]->count != 1)
         return vd_invalid(c, "Input prefix should have a single element, got %lld instead",
                           (long long)c->in[PREFIX]->count);
-    VD_TRY(path_at(c, PREFIX, 0, prefix));
+    VD_TRY(vd_input_prefix(c, PREFIX, 0, prefix));
     for (int input = NAMES; input <= SLICES; input++) {
         VD_TRY(vd_input_rank(c, input, 1, 1));
         if (c->in[input]->count != count)
@@ -71,6 +64,26 @@ static vd_code save(vd_call *c)
     return vd_bundle_write(prefix, items, (size_t)count, c->err);
 }
 
+/* Restores the item `first`, and in the same pass any slices of its tensor that follow it. */
+static vd_code restore_run(vd_call *c, const vd_bundle *bundle, const vd_bundle_item *items,
+                           int first, int *count)
+{
+    vd_buffers *buffers = c->kernel->env->buffers;
+    const char *name = items[first].name;
+    *count = 1;
+    if (!items[first].slice)
+        return vd_bundle_read(bundle, buffers, name, NULL, &c->out[first], c->err);
+    while (first + *count < c->n_out && items[first + *count].slice &&
+           strcmp(items[first + *count].name, name) == 0)
+        ++*count;
+    vd_bundle_slice *slices;
+    VD_TRY(vd_scratch(c, *count, sizeof *slices, &slices));
+    for (int k = 0; k < *count; k++)
+        slices[k] = *items[first + k].slice;
+    return vd_bundle_read_slices(bundle, buffers, name, slices, (size_t)*count, &c->out[first],
+                                 c->err);
+}
+
 static vd_code restore(vd_call *c)
 {
     const char *prefix;
@@ -87,9 +100,8 @@ static vd_code restore(vd_call *c)
                 c, "tensor_name = %s; expected dtype %s does not equal original dtype %s",
                 info.name, vd_dtype_name(vd_output_type(c, i)), vd_dtype_name(info.dtype));
     }
-    for (int i = 0; i < c->n_out; i++)
-        VD_TRY(vd_bundle_read(bundle, c->kernel->env->buffers, items[i].name, items[i].slice,
-                              &c->out[i], c->err));
+    for (int i = 0, count; i < c->n_out; i += count)
+        VD_TRY(restore_run(c, bundle, items, i, &count));
     return VD_OK;
 }
 
@@ -100,11 +112,11 @@ static vd_code merge(vd_call *c)
     VD_TRY(vd_input_rank(c, PARTS, 1, 1));
     VD_TRY(vd_input_rank(c, DESTINATION, 0, 0));
     const char *prefix, *part;
-    VD_TRY(path_at(c, DESTINATION, 0, &prefix));
+    VD_TRY(vd_input_prefix(c, DESTINATION, 0, &prefix));
     vd_arena *arena = vd_call_hold(c, vd_arena_new());
     VD_VEC(const char *) parts = {0};
     for (int64_t i = 0; i < c->in[PARTS]->count; i++) {
-        VD_TRY(path_at(c, PARTS, i, &part));
+        VD_TRY(vd_input_prefix(c, PARTS, i, &part));
         if (vd_bundle_exists(part))
             VD_ARENA_PUSH(arena, &parts, part);
         else if (!c->attr[ALLOW_MISSING_FILES].b)

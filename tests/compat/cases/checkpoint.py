@@ -6,7 +6,10 @@ from harness import Steps, case, covered_by, ops, tf
 covered_by("tests/cluster/save_restore_test.c", "VardenTaskName")
 covered_by(
     "tests/cluster/checkpoint_parts_test.c",
-    "VardenSaveTables VardenReadTables VardenInstallTables VardenAbandonSave",
+    "VardenSaveTables",
+    "VardenReadTables",
+    "VardenInstallTables",
+    "VardenAbandonSave",
 )
 BAD_SLICE = {("Internal", "InvalidArgument"): "a slice outside its tensor is the caller's mistake"}
 

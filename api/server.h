@@ -2,6 +2,7 @@
 #ifndef VD_API_SERVER_H
 #define VD_API_SERVER_H
 
+#include "api/varden.h"
 #include "master/task.h"
 
 struct varden_server {
@@ -21,5 +22,8 @@ typedef struct {
 /* The single task /job:localhost/replica:0/task:0. With a NULL `listen` it has no socket. */
 VD_NODISCARD vd_code vd_start_lone_task(const vd_task_settings *settings, const char *listen,
                                         vd_task **out, vd_error *err);
+
+/* NULL for none. Accepts NULL. */
+const char *vd_session_options_tls(const varden_session_options *options);
 
 #endif

@@ -2,10 +2,12 @@
 #include "api/server.h"
 #include "api/session_backend.h"
 #include "common/graph/graph_def.h"
+#include "common/rpc/watch.h"
 
 struct varden_session_options {
     bool soft_placement;
     int64_t timeout_ms;
+    int64_t peer_timeout_ms; /* 0 for the default, and negative for none. */
     char *tls;
     vd_task_settings settings;
 };
@@ -47,6 +49,22 @@ void varden_session_options_set_tls(varden_session_options *options, const char 
     options->tls = folder ? vd_strdup(folder) : NULL;
 }
 
+const char *vd_session_options_tls(const varden_session_options *options)
+{
+    return options ? options->tls : NULL;
+}
+
+void varden_session_options_set_peer_timeout(varden_session_options *options, int64_t milliseconds)
+{
+    options->peer_timeout_ms = milliseconds > 0 ? VD_MIN(milliseconds, INT32_MAX) : -1;
+}
+
+static vd_time peer_timeout_of(const varden_session_options *options)
+{
+    return options->peer_timeout_ms ? VD_MAX(options->peer_timeout_ms, 0) * VD_MILLISECOND
+                                    : VD_DEFAULT_PEER_TIMEOUT;
+}
+
 void varden_session_options_set_seed(varden_session_options *options, uint64_t seed)
 {
     options->settings.seed = seed;
@@ -73,7 +91,7 @@ static vd_code open_backend(const char *target, varden_server *server,
     if (!target)
         return vd_fail(err, VD_INVALID_ARGUMENT, "A session needs a target or a server");
     if (target[0])
-        return vd_remote_backend(target, options->tls, &config, out, err);
+        return vd_remote_backend(target, options->tls, peer_timeout_of(options), &config, out, err);
     vd_task *task;
     VD_TRY(vd_start_lone_task(&options->settings, NULL, &task, err));
     return vd_local_backend(task, true, &config, out, err);

@@ -30,7 +30,7 @@ VD_NODISCARD vd_code vd_local_backend(vd_task *task, bool owned,
                                       vd_error *err);
 
 /* Waits for the master to start. `tls` is a folder, or NULL. */
-VD_NODISCARD vd_code vd_remote_backend(const char *target, const char *tls,
+VD_NODISCARD vd_code vd_remote_backend(const char *target, const char *tls, vd_time peer_timeout,
                                        Tensorflow__ConfigProto *config, vd_backend **out,
                                        vd_error *err);
 

@@ -2,6 +2,7 @@
 #include "api/session_backend.h"
 
 #include "common/hash.h"
+#include "common/rpc/watch.h"
 #include "common/wire/tensor_message.h"
 #include "proto/tensorflow/master.pb-c.h"
 
@@ -207,13 +208,14 @@ static void free_backend(vd_backend *b)
     free(remote);
 }
 
-vd_code vd_remote_backend(const char *target, const char *tls, Tensorflow__ConfigProto *config,
-                          vd_backend **out, vd_error *err)
+vd_code vd_remote_backend(const char *target, const char *tls, vd_time peer_timeout,
+                          Tensorflow__ConfigProto *config, vd_backend **out, vd_error *err)
 {
     const char *address;
     VD_TRY(vd_target_address(target, &address, err));
     vd_rpc *rpc;
     VD_TRY(vd_rpc_open(tls, &rpc, err));
+    vd_rpc_set_peer_timeout(rpc, "client", peer_timeout);
     remote_backend *remote = VD_NEW(remote_backend);
     remote->base =
         (vd_backend){extend, run, initialize, snapshot, renew, list_devices, reset, free_backend};

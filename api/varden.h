@@ -199,6 +199,8 @@ void varden_session_options_set_soft_placement(varden_session_options *options, 
 void varden_session_options_set_timeout(varden_session_options *options, int64_t milliseconds);
 /* As a server's, for a target "grpc://...". Default none: plaintext. */
 void varden_session_options_set_tls(varden_session_options *options, const char *folder);
+/* How long a remote master may stay silent. Default 5,000; 0 for no limit. */
+void varden_session_options_set_peer_timeout(varden_session_options *options, int64_t milliseconds);
 /* As a server's, for the task behind the target "". */
 void varden_session_options_set_seed(varden_session_options *options, uint64_t seed);
 void varden_session_options_set_threads(varden_session_options *options, int threads);
@@ -597,6 +599,7 @@ varden_code varden_trainer_run(varden_trainer *trainer, size_t feed_count,
                                size_t fetch_count, varden_output *const *fetches,
                                varden_tensor **results, varden_status *status);
 
+#include "varden/job.h"
 #include "varden/parameters.h"
 #include "varden/tables.h"
 

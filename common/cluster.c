@@ -5,10 +5,11 @@
 static void destroy(vd_object *object)
 {
     vd_cluster *cluster = (vd_cluster *)object;
-    for (size_t i = 0; i < cluster->members.count; i++) {
+    for (size_t i = 0; i < cluster->members.count; i++)
         free(cluster->members.items[i].text);
-        free(cluster->members.items[i].address);
-    }
+    for (size_t i = 0; i < cluster->addresses.count; i++)
+        free(cluster->addresses.items[i]);
+    free(cluster->addresses.items);
     free(cluster->members.items);
     free(cluster);
 }
@@ -28,6 +29,13 @@ bool vd_is_address(const char *address)
     if (!colon || colon == address || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
         return false;
     return strtol(colon + 1, NULL, 10) <= 65535 && !strpbrk(address, "/ \t\r\n");
+}
+
+static char *keep_address(vd_cluster *cluster, const char *address)
+{
+    char *copy = vd_strdup(address);
+    VD_PUSH(&cluster->addresses, copy);
+    return copy;
 }
 
 /* How many members sort before that task. */
@@ -64,7 +72,7 @@ vd_code vd_cluster_add(vd_cluster *cluster, const char *job, int task, const cha
     if (vd_cluster_find(cluster, &member.name) >= 0)
         return vd_fail(err, VD_INVALID_ARGUMENT, "job '%s' lists task %d twice", job, task);
     member.text = vd_strdup(VD_DEVICE_TEXT(&member.name));
-    member.address = vd_strdup(address);
+    member.address = keep_address(cluster, address);
 
     size_t at = position(cluster, job, task);
     VD_PUSH(&cluster->members, member);
@@ -83,6 +91,19 @@ int vd_cluster_find(const vd_cluster *cluster, const vd_device_name *name)
             break;
     }
     return -1;
+}
+
+int vd_cluster_find_text(const vd_cluster *cluster, const char *text)
+{
+    vd_device_name name;
+    vd_error err;
+    int member = vd_device_parse(text, &name, &err) == VD_OK ? vd_cluster_find(cluster, &name) : -1;
+    return member >= 0 && strcmp(cluster->members.items[member].text, text) == 0 ? member : -1;
+}
+
+void vd_cluster_move(vd_cluster *cluster, int member, const char *address)
+{
+    cluster->members.items[member].address = keep_address(cluster, address);
 }
 
 int vd_cluster_job(const vd_cluster *cluster, const char *job, int *count)

@@ -1,4 +1,5 @@
-/* Which tasks exist and where they listen. Built by one thread, then shared and immutable. */
+/* Which tasks exist and where they listen. Built by one thread, then shared; from then on only
+ * an address can change. */
 #ifndef VD_COMMON_CLUSTER_H
 #define VD_COMMON_CLUSTER_H
 
@@ -9,12 +10,14 @@
 typedef struct {
     vd_device_name name; /* Job, replica 0 and task. */
     char *text;          /* The same as "/job:ps/replica:0/task:0". */
-    char *address;       /* "host:port", or "" for a task with no socket. */
+    /* "host:port", or "" for a task with no socket. Each value lasts as long as the cluster. */
+    _Atomic(char *) address;
 } vd_member;
 
 typedef struct {
     vd_object base;
     VD_VEC(vd_member) members; /* Sorted by job name, then task. */
+    VD_VEC(char *) addresses;  /* All that members have had. */
 } vd_cluster;
 
 vd_cluster *vd_cluster_new(void);
@@ -28,6 +31,12 @@ VD_NODISCARD vd_code vd_cluster_add(vd_cluster *cluster, const char *job, int ta
 
 /* The index of the first member that `name` is compatible with, or -1. */
 int vd_cluster_find(const vd_cluster *cluster, const vd_device_name *name);
+
+/* The index of the member whose `text` this is, or -1. */
+int vd_cluster_find_text(const vd_cluster *cluster, const char *text);
+
+/* One thread at a time, while any may read. */
+void vd_cluster_move(vd_cluster *cluster, int member, const char *address);
 
 /* The index of the first task of `job`, or -1; `count` (or NULL) gets how many follow from it. */
 int vd_cluster_job(const vd_cluster *cluster, const char *job, int *count);

@@ -20,6 +20,8 @@ static vd_code work(vd_train_request *asked, vd_task *task, vd_error *err)
         vd_supervised_finish(json_pack("{s:o}", "outcome", vd_outcome_pack(&outcome)));
     else if (rc == VD_OK)
         vd_outcome_print(&outcome, workers, task->seed, asked->as_json);
+    if (rc == VD_OK && !asked->task.supervised)
+        varden_server_finish_work(task->server);
     return rc;
 }
 

@@ -288,8 +288,14 @@ vd_code vd_task_serve(vd_task *task, vd_error *err)
     sigaddset(&endings, SIGINT);
     pthread_sigmask(SIG_BLOCK, &endings, NULL); /* The server's threads inherit this. */
     VD_TRY(vd_start_served_task(task, err));
-    sigwait(&endings, &(int){0});
-    return VD_OK;
+    static const struct timespec glance = {.tv_nsec = 200000000};
+    varden_status *status = varden_status_new();
+    bool is_serving = true;
+    while (is_serving && sigtimedwait(&endings, NULL, &glance) < 0)
+        is_serving = varden_server_wait(task->server, 1, status) == VARDEN_DEADLINE_EXCEEDED;
+    vd_code rc = is_serving ? VD_OK : vd_status_error(status, err);
+    varden_status_free(status);
+    return rc;
 }
 
 vd_code vd_task_end(vd_task *task, vd_code rc, const vd_error *err)

@@ -47,7 +47,8 @@ VD_NODISCARD vd_code vd_task_resolve(vd_task *task, const vd_task_flags *flags, 
 /* Listens, and says so unless it is under a launcher. */
 VD_NODISCARD vd_code vd_start_served_task(vd_task *task, vd_error *err);
 
-/* vd_start_served_task, and then waits for SIGTERM or SIGINT. No other thread may exist yet. */
+/* vd_start_served_task, and then waits for SIGTERM, SIGINT or the end of the job. No other
+ * thread may exist yet. */
 VD_NODISCARD vd_code vd_task_serve(vd_task *task, vd_error *err);
 
 /* Passes `rc` through, but under a launcher a failure goes there and ends the process. */

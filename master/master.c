@@ -25,8 +25,10 @@ vd_code vd_master_find(vd_master *master, const char *handle, bool withdraw, vd_
     pthread_mutex_lock(&master->mutex);
     vd_session *session = withdraw ? vd_map_remove_text(&master->sessions, handle)
                                    : vd_ref(vd_map_get_text(&master->sessions, handle));
-    if (session)
+    if (session) {
         session->last_used = vd_now();
+        session->missed_rounds = 0;
+    }
     pthread_mutex_unlock(&master->mutex);
     *out = session;
     return session ? VD_OK : vd_fail(err, VD_ABORTED, "Session %s is not found.", handle);

@@ -10,6 +10,7 @@ static vd_code session_for(vd_exchange *x, const char *handle, vd_session **sess
 {
     VD_TRY(vd_master_find(x->context, handle, false, session, x->err));
     vd_arena_keep(x->arena, *session);
+    vd_session_note_call(*session, x->call);
     vd_unref(*session);
     x->patience = vd_patience_within(x->patience, (*session)->timeout_ms);
     return VD_OK;
@@ -29,7 +30,7 @@ static vd_code create_session(vd_exchange *x)
     ((Tensorflow__CreateSessionResponse *)x->response)->session_handle =
         vd_arena_strdup(x->arena, session->handle);
     vd_code rc = vd_session_extend(session, request->graph_def, x->arena, NULL, x->err);
-    session->connection = vd_request_connection(x->call);
+    vd_session_note_call(session, x->call);
     if (rc == VD_OK)
         rc = vd_master_publish(x->context, session, x->err);
     if (rc != VD_OK)
@@ -44,6 +45,7 @@ static vd_code extend_session(vd_exchange *x)
     Tensorflow__ExtendSessionResponse *response = x->response;
     vd_session *session;
     VD_TRY(vd_master_find(x->context, request->session_handle, false, &session, x->err));
+    vd_session_note_call(session, x->call);
     response->new_graph_version = request->current_graph_version;
     vd_code rc = vd_session_extend(session, request->graph_def, x->arena,
                                    &response->new_graph_version, x->err);

@@ -165,6 +165,7 @@ static void watch_client(run_call *call, int64_t timeout_ms)
                             .waits = &call->session->master->worker->waits};
     call->patience =
         vd_patience_within(patience, timeout_ms ? timeout_ms : call->session->timeout_ms);
+    vd_session_note_call(call->session, call->request);
     if (!vd_request_on_cancel(call->request, client_left, call))
         call->gone = true;
 }

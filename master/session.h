@@ -23,8 +23,9 @@ struct vd_session {
     int64_t timeout_ms;
     vd_pass_context passes; /* All but `describe` and its context. */
     atomic_long name_counter;
-    vd_time last_used;   /* Under the master's mutex. */
-    uint64_t connection; /* That its client opened it by; 0 in this process. */
+    int missed_rounds;        /* Of looking for its client. Under the master's mutex. */
+    vd_time last_used;        /* Under the master's mutex. */
+    atomic_ullong connection; /* That its client last used; 0 in this process. */
 
     pthread_mutex_t graph_mutex; /* Guards the next two, and may be held for long. */
     vd_graph *graph;
@@ -54,6 +55,12 @@ void vd_session_discard(void *session);
 /* `owner` holds `def`. `*version` must be the present one, unless that is NULL; it gets the new. */
 VD_NODISCARD vd_code vd_session_extend(vd_session *session, const Tensorflow__GraphDef *def,
                                        vd_arena *owner, int64_t *version, vd_error *err);
+
+/* Its client is taken to be there for as long as the connection of this call is. */
+static inline void vd_session_note_call(vd_session *session, const vd_request *call)
+{
+    session->connection = vd_request_connection(call);
+}
 
 /* The same patience, which also runs out when the session is closed. */
 vd_patience vd_while_open(const vd_session *session, const vd_patience *patience);

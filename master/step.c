@@ -262,9 +262,14 @@ void vd_master_step_start(vd_master_step *step, vd_tensor *const *feeds, vd_driv
     vd_map_put(&master->steps, &step->local->id, sizeof step->local->id, vd_ref(step));
     pthread_mutex_unlock(&master->mutex);
 
+    const vd_error *refusal = master->worker->refuses_steps ? &master->worker->refusal : NULL;
+    if (refusal)
+        vd_master_step_abort(step, refusal);
     vd_error err;
     for (part *p = step->parts; p < step->parts + step->plan->remote.count; p++)
-        if ((p->link ? launch_varden : launch_stock)(p, &err) != VD_OK)
+        if (refusal)
+            end_part(p, refusal);
+        else if ((p->link ? launch_varden : launch_stock)(p, &err) != VD_OK)
             end_part(p, &err);
     for (size_t i = 0; feeds && i < step->plan->spec.feeds.count; i++)
         vd_rendezvous_send(&step->local->rendezvous, vd_feed_key(i), vd_ref(feeds[i]));
@@ -412,6 +417,23 @@ static void check_time(vd_master_step *step, const void *moment, const void *unu
                (long long)((now - step->began) / VD_SECOND), text.message);
     }
     advance_and_unlock(step);
+}
+
+static void list_wait(vd_master_step *step, const void *arena, const void *list)
+{
+    vd_error text = {VD_OK};
+    pthread_mutex_lock(&step->mutex);
+    if (step->local_ended)
+        list_running(step, &text);
+    pthread_mutex_unlock(&step->mutex);
+    if (text.message[0])
+        VD_ARENA_PUSH((vd_arena *)arena, (vd_wait_list *)list,
+                      (vd_wait){vd_arena_strdup((vd_arena *)arena, text.message), step->began});
+}
+
+void vd_master_list_waits(vd_master *master, vd_arena *arena, vd_wait_list *list)
+{
+    for_each_step(master, list_wait, arena, list);
 }
 
 void vd_master_tick(vd_master *master, vd_time now)

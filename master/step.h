@@ -43,6 +43,9 @@ void vd_master_abort_steps(vd_master *master, const vd_session *session, const v
 /* Enforces deadlines and the patience of vd_session_run, as precisely as it is called. */
 void vd_master_tick(vd_master *master, vd_time now);
 
+/* Appends the steps that wait only for other tasks' parts. `list` grows in `arena`. */
+void vd_master_list_waits(vd_master *master, vd_arena *arena, vd_wait_list *list);
+
 /* A vd_link_listener. */
 void vd_master_part_ended(void *master, uint64_t step, vd_link *link, const vd_error *failure);
 void vd_master_link_down(void *master, vd_link *link, const vd_error *why);

@@ -2,6 +2,8 @@
 
 #include "common/rpc/health.h"
 #include "master/coordinator.h"
+#include "master/ending.h"
+#include "master/orphans.h"
 #include "master/services.h"
 #include "master/step.h"
 #include "worker/guard.h"
@@ -15,9 +17,12 @@ static void tick(void *context, vd_time now)
     vd_task *task = context;
     vd_master_tick(task->master, now);
     vd_keeper_tick(task->keeper, now);
+    vd_roster_tick(task->roster, now);
     if (now >= task->next_tidy) {
         task->next_tidy = now + tidy_period;
         vd_worker_tidy(task->worker, now);
+        vd_orphans_tidy(task->orphans, now);
+        vd_ending_tidy(task->ending, now);
     }
 }
 
@@ -27,6 +32,8 @@ static vd_code serve(vd_task *task, const char *address, vd_error *err)
     vd_services *services = &task->services;
     *services = (vd_services){vd_arena_new(), &worker->waits, worker->self->text};
     vd_add_health_service(services);
+    vd_add_roster_service(services, task->roster);
+    vd_add_ending_service(services, task->ending);
     vd_add_master_service(services, task->master);
     vd_add_worker_service(services, worker);
     vd_add_coordinator_service(services, task->master->coordinator);
@@ -43,6 +50,9 @@ vd_code vd_task_start(const vd_task_config *config, const char *listen, vd_task 
     vd_task *task = VD_NEW(vd_task);
     task->worker = vd_worker_new(config, listen != NULL);
     task->master = vd_master_new(task->worker);
+    task->roster = vd_roster_new(task->worker);
+    task->ending = vd_ending_new(task->worker, task->roster);
+    task->orphans = vd_orphans_new(task->master);
     char numeric[VD_NUMERIC_ADDRESS_SIZE];
     vd_code rc = vd_worker_guard(task->worker, listen, numeric, err);
     if (rc == VD_OK && (rc = vd_keeper_new(task->worker, &task->keeper, err)) == VD_OK)
@@ -64,9 +74,13 @@ void vd_task_free(vd_task *task)
         return;
     vd_ticker_stop(task->ticker);
     vd_coordinator_stop(task->master->coordinator);
+    vd_roster_stop(task->roster);
     vd_worker_stop(task->worker);
     vd_coordinator_free(task->master->coordinator);
     vd_keeper_free(task->keeper);
+    vd_orphans_free(task->orphans);
+    vd_ending_free(task->ending);
+    vd_roster_free(task->roster);
     vd_master_free(task->master);
     vd_worker_free(task->worker);
     vd_unref(task->services.arena);

@@ -10,6 +10,9 @@ typedef struct {
     vd_worker *worker;
     vd_master *master;
     vd_keeper *keeper;
+    struct vd_roster *roster;
+    struct vd_ending *ending;
+    struct vd_orphans *orphans;
     vd_services services;
     vd_ticker *ticker;
     vd_time next_tidy;

@@ -299,8 +299,8 @@ static void explain_one(vd_pending *p, vd_error *text)
     }
 }
 
-/* Appends what the run waits for. Blocked kernels come first, being the likelier cause. */
-static size_t explain(const vd_run *run, vd_error *text)
+/* Blocked kernels come first, being the likelier cause. */
+size_t vd_run_explain(const vd_run *run, const char *opening, vd_error *text)
 {
     size_t count = 0;
     for (int receives = 0; receives < 2; receives++) {
@@ -309,7 +309,7 @@ static size_t explain(const vd_run *run, vd_error *text)
             if (!(receives ? instruction->flow == VD_FLOW_RECV : is_blocked(p)) ||
                 count++ >= WAITS_EXPLAINED)
                 continue;
-            vd_error_append(text, "%s", count > 1 ? "; " : " waiting for ");
+            vd_error_append(text, "%s", count > 1 ? "; " : opening);
             explain_one(p, text);
         }
     }
@@ -322,7 +322,7 @@ static void log_waits(vd_run *run)
 {
     vd_error_set(&run->err, VD_OK, "after %lld s, a step is",
                  (long long)((vd_now() - run->started) / VD_SECOND));
-    if (explain(run, &run->err))
+    if (vd_run_explain(run, " waiting for ", &run->err))
         vd_log(run->program->session->env.task, "%s", run->err.message);
 }
 
@@ -334,7 +334,7 @@ static void note_timeout(vd_run *run)
     run->timeout = VD_NEW(vd_error);
     vd_error_set(run->timeout, failure->code, "%s" VD_TIMEOUT_DETAIL "%s it was", failure->message,
                  run->program->session->env.task);
-    if (!explain(run, run->timeout))
+    if (!vd_run_explain(run, " waiting for ", run->timeout))
         vd_error_append(run->timeout, " still computing");
 }
 

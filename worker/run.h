@@ -90,6 +90,9 @@ vd_pending *vd_run_add_pending(vd_run *run, const vd_ready *ready, size_t extra)
 void vd_run_report(vd_report *report, vd_drive how);
 void vd_run_post(vd_report *report);
 
+/* For the driver. If the run waits, appends `opening` and what for. Returns how many things. */
+size_t vd_run_explain(const vd_run *run, const char *opening, vd_error *text);
+
 /* Fails the step with `err`, naming the instruction's node. */
 void vd_run_fail(vd_run *run, const vd_instruction *instruction, vd_error *err);
 

@@ -196,6 +196,23 @@ bool vd_step_involves(vd_step *step, const vd_worker_session *session, const vd_
     return involved;
 }
 
+bool vd_step_explain(vd_step *step, vd_error *text, vd_time *since)
+{
+    pthread_mutex_lock(&step->mutex);
+    vd_run *run = step->run;
+    /* One that has yet to be driven is left to whoever starts it. */
+    bool is_at_rest = run && !run->has_driver && run->pending;
+    if (is_at_rest)
+        run->has_driver = true;
+    pthread_mutex_unlock(&step->mutex);
+    if (!is_at_rest)
+        return false;
+    *since = run->started;
+    bool waits = vd_run_explain(run, "", text) > 0;
+    vd_run_drive(run, VD_DRIVE_BRIEFLY);
+    return waits;
+}
+
 vd_time vd_step_watch(vd_step *step, vd_time now)
 {
     static const vd_error abandoned = {VD_CANCELLED, "A peer gave up on the step"};

@@ -62,6 +62,9 @@ void vd_step_abandon(vd_step *step);
 /* Whether its run belongs to `session`, or depends on `link`. */
 bool vd_step_involves(vd_step *step, const vd_worker_session *session, const vd_link *link);
 
+/* If its run is waiting, appends what for, and gives the time at which the run began. */
+bool vd_step_explain(vd_step *step, vd_error *text, vd_time *since);
+
 /* Fails an abandoned step, and makes a run that has waited long log what for, at doubling
  * intervals. Returns for how long the step has had no run. */
 vd_time vd_step_watch(vd_step *step, vd_time now);

@@ -27,6 +27,7 @@ static vd_code serve_describe(vd_exchange *x)
     const vd_worker *worker = x->context;
     Varden__V1__DescribeResponse *response = x->response;
     response->task = worker->self->text;
+    response->incarnation = worker->incarnation;
     response->cluster = vd_cluster_to_def(x->arena, worker->config.cluster);
     return VD_OK;
 }

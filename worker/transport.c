@@ -23,14 +23,15 @@ void vd_transport_free(vd_transport *transport)
 
 vd_callee vd_transport_callee(vd_transport *transport, const vd_member *member)
 {
+    const char *address = member->address;
     pthread_mutex_lock(&transport->mutex);
-    vd_channel *channel = vd_map_get_text(&transport->channels, member->address);
+    vd_channel *channel = vd_map_get_text(&transport->channels, address);
     if (!channel) {
-        channel = vd_channel_new(transport->rpc, member->address);
-        vd_map_put_text(&transport->channels, member->address, channel);
+        channel = vd_channel_new(transport->rpc, address);
+        vd_map_put_text(&transport->channels, address, channel);
     }
     pthread_mutex_unlock(&transport->mutex);
-    return (vd_callee){channel, member->text, member->address, false};
+    return (vd_callee){channel, member->text, address, false};
 }
 
 static void ignore(void *context, const vd_error *status, vd_reader response)

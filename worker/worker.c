@@ -24,6 +24,8 @@ vd_worker *vd_worker_new(const vd_task_config *config, bool has_socket)
     vd_worker *worker = VD_NEW(vd_worker);
     worker->config = *config;
     vd_ref(config->cluster);
+    if (config->server.advertise && config->cluster->members.items[config->member].address[0])
+        vd_cluster_move(config->cluster, config->member, config->server.advertise);
     const vd_member *self = worker->self = &config->cluster->members.items[config->member];
     worker->incarnation = vd_random_id();
     worker->ops = vd_op_table_new();
@@ -71,15 +73,60 @@ static void release_all(references list)
     free(list.items);
 }
 
+static void abort_all(vd_worker *worker, const vd_error *why)
+{
+    references steps = list_steps(worker);
+    for (size_t i = 0; i < steps.count; i++)
+        vd_step_abort(steps.items[i], why);
+    release_all(steps);
+}
+
+/* Losing its name is final for this task, but its peers can go on with the successor. */
+static vd_error refusal_for_peers(const vd_worker *worker)
+{
+    vd_error why = worker->refusal;
+    if (why.code == VD_FAILED_PRECONDITION)
+        why.code = VD_ABORTED;
+    return why;
+}
+
+void vd_worker_refuse_steps(vd_worker *worker, const vd_error *why)
+{
+    pthread_mutex_lock(&worker->mutex);
+    if (!worker->refuses_steps)
+        worker->refusal = *why;
+    worker->refuses_steps = true;
+    pthread_mutex_unlock(&worker->mutex);
+    vd_error told = refusal_for_peers(worker);
+    abort_all(worker, &told);
+}
+
+vd_time vd_worker_peer_span(const vd_worker *worker)
+{
+    int64_t milliseconds = worker->config.server.peer_timeout_ms;
+    return milliseconds ? VD_MAX(milliseconds * VD_MILLISECOND, VD_LEAST_PEER_TIMEOUT)
+                        : VD_DEFAULT_PEER_TIMEOUT;
+}
+
+void vd_worker_list_waits(vd_worker *worker, vd_arena *arena, vd_wait_list *list)
+{
+    vd_waits_list(&worker->waits, arena, list);
+    references steps = list_steps(worker);
+    for (size_t i = 0; i < steps.count; i++) {
+        vd_error text = {VD_OK};
+        vd_time since;
+        if (vd_step_explain(steps.items[i], &text, &since))
+            VD_ARENA_PUSH(arena, list, (vd_wait){vd_arena_strdup(arena, text.message), since});
+    }
+    release_all(steps);
+}
+
 void vd_worker_stop(vd_worker *worker)
 {
     pthread_mutex_lock(&worker->mutex);
     worker->stopping = true;
     pthread_mutex_unlock(&worker->mutex);
-    references steps = list_steps(worker);
-    for (size_t i = 0; i < steps.count; i++)
-        vd_step_abort(steps.items[i], &stopping);
-    release_all(steps);
+    abort_all(worker, &stopping);
     if (worker->transport)
         vd_rpc_stop(worker->transport->rpc);
     vd_pool_free(worker->blocking);
@@ -129,9 +176,44 @@ static bool is_outlived_by(const vd_worker_session *old, const vd_worker_session
            strcmp(old->master_task, session->master_task) == 0;
 }
 
+typedef VD_VEC(char *) handles;
+
+static void delete_sessions(vd_worker *worker, handles list)
+{
+    for (size_t i = 0; i < list.count; i++) {
+        vd_worker_delete_session(worker, list.items[i]);
+        free(list.items[i]);
+    }
+    free(list.items);
+}
+
+void vd_worker_drop_master(vd_worker *worker, uint64_t incarnation)
+{
+    handles its = {0};
+    pthread_mutex_lock(&worker->mutex);
+    for (vd_map_entry *e = worker->sessions.first; e; e = vd_map_next(e))
+        if (((const vd_worker_session *)vd_map_value(e))->master_incarnation == incarnation)
+            VD_PUSH(&its, vd_strdup(vd_map_key(e)));
+    pthread_mutex_unlock(&worker->mutex);
+    delete_sessions(worker, its);
+}
+
+bool vd_worker_retire(vd_worker *worker, uint64_t incarnation)
+{
+    bool is_news = vd_links_retire(worker->transport->links, incarnation);
+    if (is_news)
+        vd_worker_drop_master(worker, incarnation);
+    return is_news;
+}
+
+bool vd_worker_is_retired(const vd_worker *worker, uint64_t incarnation)
+{
+    return vd_links_is_retired(worker->transport->links, incarnation);
+}
+
 void vd_worker_add_session(vd_worker *worker, const char *handle, vd_worker_session *session)
 {
-    VD_VEC(char *) outlived = {0};
+    handles outlived = {0};
     pthread_mutex_lock(&worker->mutex);
     for (vd_map_entry *e = worker->sessions.first; e; e = vd_map_next(e))
         if (is_outlived_by(vd_map_value(e), session))
@@ -140,11 +222,7 @@ void vd_worker_add_session(vd_worker *worker, const char *handle, vd_worker_sess
         vd_map_put_text(&worker->sessions, handle, vd_ref(session));
     pthread_mutex_unlock(&worker->mutex);
     vd_unref(session);
-    for (size_t i = 0; i < outlived.count; i++) {
-        vd_worker_delete_session(worker, outlived.items[i]);
-        free(outlived.items[i]);
-    }
-    free(outlived.items);
+    delete_sessions(worker, outlived);
 }
 
 static vd_code too_many(const vd_worker *worker, int limit, const char *what, vd_error *err)
@@ -259,6 +337,10 @@ vd_step *vd_worker_open_step(vd_worker *worker, uint64_t id)
         vd_map_put(&worker->steps, &id, sizeof id, step);
         if (worker->stopping)
             vd_rendezvous_fail(&step->rendezvous, &stopping);
+        if (worker->refuses_steps) {
+            vd_error why = refusal_for_peers(worker);
+            vd_rendezvous_fail(&step->rendezvous, &why);
+        }
     }
     vd_ref(step);
     pthread_mutex_unlock(&worker->mutex);

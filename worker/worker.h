@@ -48,6 +48,8 @@ typedef struct {
     vd_map programs, steps, pins; /* By 64-bit id. */
     bool stopping;
     atomic_ullong steps_opened;
+    atomic_bool refuses_steps; /* Once it is set, `refusal` can be read with no lock. */
+    vd_error refusal;
 } vd_worker;
 
 vd_worker *vd_worker_new(const vd_task_config *config, bool has_socket);
@@ -58,6 +60,23 @@ void vd_worker_free(vd_worker *worker);
 
 /* About once a second: explains long waits, and drops what a vanished peer left behind. */
 void vd_worker_tidy(vd_worker *worker, vd_time now);
+
+/* Fails every step from now on. A second reason is ignored. */
+void vd_worker_refuse_steps(vd_worker *worker, const vd_error *why);
+
+/* Refuses that incarnation of another task from now on, and deletes the sessions of which it is the
+ * master. False if it has been retired already. For a task with a socket. */
+bool vd_worker_retire(vd_worker *worker, uint64_t incarnation);
+bool vd_worker_is_retired(const vd_worker *worker, uint64_t incarnation);
+
+/* Deletes the sessions of that incarnation of a master. */
+void vd_worker_drop_master(vd_worker *worker, uint64_t incarnation);
+
+/* The peer timeout, or the default one if there is none: for a wait that has to end. */
+vd_time vd_worker_peer_span(const vd_worker *worker);
+
+/* Appends what its threads and steps wait for. `list` grows in `arena`. */
+void vd_worker_list_waits(vd_worker *worker, vd_arena *arena, vd_wait_list *list);
 
 /* Takes over `session`. A repeat is ignored. A master that has restarted loses its old sessions. */
 void vd_worker_add_session(vd_worker *worker, const char *handle, vd_worker_session *session);

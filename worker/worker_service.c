@@ -55,6 +55,10 @@ static vd_code create_session(vd_exchange *x)
     if (!request->session_handle[0])
         return vd_fail(x->err, VD_INVALID_ARGUMENT, "Session must be non-empty.");
     VD_TRY(vd_worker_check_session_room(worker, x->err));
+    if (vd_worker_is_retired(worker, (uint64_t)request->master_incarnation))
+        return vd_fail(x->err, VD_FAILED_PRECONDITION,
+                       "%s refuses this %s: another process has taken its name", worker->self->text,
+                       request->master_task);
     vd_cluster *cluster = worker->config.cluster;
     int member = worker->config.member;
     const Tensorflow__ServerDef *server = request->server_def;

@@ -22,6 +22,8 @@ struct vd_links {
     vd_intake intake;
     pthread_mutex_t mutex; /* Taken before a link's. */
     vd_map by_address;     /* References. */
+    vd_map retired;        /* By incarnation. */
+    atomic_size_t retirements;
 };
 
 struct vd_link {
@@ -50,6 +52,7 @@ typedef struct {
     vd_stream *stream;
     vd_link *link;
     vd_frame_reader reader;
+    size_t retirements_seen;
     bool greeted, refused, delivered;
 } end;
 
@@ -176,6 +179,43 @@ static void send_hello(const vd_links *links, const vd_link *link, vd_stream *st
 
 /* Greeting */
 
+static const char replaced[] = "another process has taken its name";
+
+bool vd_links_is_retired(vd_links *links, uint64_t incarnation)
+{
+    pthread_mutex_lock(&links->mutex);
+    bool retired = vd_map_get(&links->retired, &incarnation, sizeof incarnation);
+    pthread_mutex_unlock(&links->mutex);
+    return retired;
+}
+
+/* A link that is not listed is closed when its next message comes. */
+bool vd_links_retire(vd_links *links, uint64_t incarnation)
+{
+    pthread_mutex_lock(&links->mutex);
+    bool is_news = !vd_map_put(&links->retired, &incarnation, sizeof incarnation, links);
+    links->retirements += is_news;
+    for (vd_map_entry *e = links->by_address.first; is_news && e; e = vd_map_next(e)) {
+        const vd_identity *peer = vd_link_peer(vd_map_value(e));
+        if (peer && peer->incarnation == incarnation)
+            vd_link_close(vd_map_value(e), replaced);
+    }
+    pthread_mutex_unlock(&links->mutex);
+    return is_news;
+}
+
+static vd_code check_standing(end *e, const vd_identity *peer, vd_error *err)
+{
+    size_t retirements = e->links->retirements;
+    if (e->retirements_seen == retirements)
+        return VD_OK;
+    e->retirements_seen = retirements;
+    if (vd_links_is_retired(e->links, peer->incarnation))
+        return vd_fail(err, VD_UNAVAILABLE, "%s at %s is refused: %s", peer->task, peer->address,
+                       replaced);
+    return VD_OK;
+}
+
 /* Records who the peer is. False if the link has met another. */
 static bool meet(vd_link *link, const vd_hello *hello, vd_arena *arena)
 {
@@ -237,6 +277,7 @@ static vd_code greet(end *e, vd_reader message, vd_arena *arena, vd_error *err)
                        "--seed",
                        hello->from.task, (unsigned long long)hello->from.seed, self->task,
                        (unsigned long long)self->seed);
+    VD_TRY(check_standing(e, &hello->from, err));
     if (!e->link)
         adopt(e, hello, arena);
     else if (!meet(e->link, hello, arena))
@@ -277,7 +318,9 @@ static void on_message(void *context, vd_reader message)
     vd_code rc;
     if (e->greeted) {
         e->delivered = false;
-        rc = vd_frame_reader_feed(&e->reader, message, deliver, e, &err);
+        rc = check_standing(e, vd_link_peer(e->link), &err);
+        if (rc == VD_OK)
+            rc = vd_frame_reader_feed(&e->reader, message, deliver, e, &err);
         if (e->delivered)
             e->links->events.on_batch_end(e->links->context, e->link);
     } else {
@@ -403,6 +446,7 @@ void vd_links_free(vd_links *links)
     if (!links)
         return;
     vd_map_clear(&links->by_address, vd_unref);
+    vd_map_clear(&links->retired, NULL);
     pthread_mutex_destroy(&links->mutex);
     vd_unref(links->names);
     vd_unref(links->buffers);

@@ -37,6 +37,11 @@ void vd_links_free(vd_links *links);
 /* About once a second: lets large tensors pass one whose sender has gone quiet. */
 void vd_links_tidy(vd_links *links, vd_time now);
 
+/* From now on, closes and refuses the links of that incarnation of any task. False if it has been
+ * retired already. */
+bool vd_links_retire(vd_links *links, uint64_t incarnation);
+bool vd_links_is_retired(vd_links *links, uint64_t incarnation);
+
 /* The row of the method table that accepts peers' streams. */
 vd_method vd_links_method(vd_links *links);
 

@@ -200,8 +200,7 @@ void vd_rpc_set_peer_timeout(vd_rpc *rpc, const char *who, vd_time timeout)
     pthread_mutex_lock(&w->mutex);
     free(w->who);
     w->who = vd_strdup(who);
-    /* Any shorter, and there would be no round between a check and the verdict. */
-    w->timeout = timeout ? VD_MAX(timeout, CHECKS_PER_TIMEOUT * period) : 0;
+    w->timeout = timeout ? VD_MAX(timeout, VD_LEAST_PEER_TIMEOUT) : 0;
     pthread_mutex_unlock(&w->mutex);
 }
 

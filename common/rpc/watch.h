@@ -12,6 +12,7 @@
 #define VD_HEALTH_CHECK_PATH "/grpc.health.v1.Health/Check"
 
 #define VD_DEFAULT_PEER_TIMEOUT (5 * VD_SECOND)
+#define VD_LEAST_PEER_TIMEOUT (500 * VD_MILLISECOND) /* A shorter one is raised to it. */
 
 /* Before any other use. With a timeout of 0, a silent peer is only logged, by `who`. */
 void vd_rpc_set_peer_timeout(vd_rpc *rpc, const char *who, vd_time timeout);

@@ -27,6 +27,7 @@ static vd_code work(vd_train_request *asked, vd_task *task, vd_error *err)
 
 static vd_code play_task(vd_train_request *asked, vd_task *task, vd_error *err)
 {
+    asked->task.exit_when_done |= vd_task_is_placed_by_slurm(&asked->task);
     asked->task.exit_when_done &= !asked->task.supervised; /* The launcher says when. */
     VD_TRY(vd_task_resolve(task, &asked->task, err));
     if (!task->cluster || vd_cluster_job(task->cluster, "ps", NULL) < 0 ||
@@ -44,7 +45,9 @@ static vd_code run(vd_arguments *arguments, vd_error *err)
     vd_train_request_parse(arguments, &asked);
     bool has_cluster =
         vd_task_flags_name_cluster(&asked.task) || vd_task_environment_names_cluster();
-    if (asked.task.supervised || (has_cluster && !asked.ps && !asked.workers && !asked.hosts)) {
+    bool has_counts = asked.task.ps || asked.task.workers;
+    bool is_placed = (has_cluster && !has_counts) || vd_task_is_placed_by_slurm(&asked.task);
+    if (asked.task.supervised || (is_placed && !asked.hosts)) {
         vd_task task = {0};
         return vd_task_end(&task, play_task(&asked, &task, err), err);
     }

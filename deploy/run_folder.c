@@ -98,8 +98,8 @@ void vd_run_folder_recall(const vd_run_folder *folder, vd_train_request *asked, 
         *seed = (uint64_t)folder->seed;
     if (!asked->recipe.replicas)
         asked->recipe.replicas = folder->replicas;
-    if (!asked->ps)
-        asked->ps = folder->ps;
+    if (!asked->task.ps)
+        asked->task.ps = folder->ps;
 }
 
 /* Files may move, and what they hold is hashed instead. */

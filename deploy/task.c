@@ -12,8 +12,13 @@
 #include "common/hash.h"
 #include "common/log.h"
 #include "deploy/certs.h"
+#include "deploy/own_address.h"
+#include "deploy/slurm/step.h"
 #include "deploy/supervised.h"
 #include "worker/settings.h"
+
+/* Makes a random seed small enough for any JSON reader. */
+enum { SEED_SHIFT = 11 };
 
 void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows)
 {
@@ -85,10 +90,16 @@ bool vd_task_environment_names_cluster(void)
     return tf_config();
 }
 
+bool vd_task_is_placed_by_slurm(const vd_task_flags *flags)
+{
+    return !vd_task_flags_name_cluster(flags) && !flags->listen && !tf_config() &&
+           vd_slurm_is_step();
+}
+
 vd_code vd_parse_seed(const char *text, uint64_t *seed, vd_error *err)
 {
     if (!strcmp(text, "random")) {
-        *seed = vd_random_id() >> 11; /* Small enough for any JSON reader. */
+        *seed = vd_random_id() >> SEED_SHIFT;
         return VD_OK;
     }
     errno = 0;
@@ -129,6 +140,8 @@ static vd_code read_cluster(const vd_task_flags *flags, vd_cluster_config *confi
                        "give either --cluster or --ps_hosts and --worker_hosts, not both");
     if (flags->cluster_file)
         return read_cluster_file(flags->cluster_file, config, err);
+    if (vd_task_is_placed_by_slurm(flags))
+        return vd_slurm_cluster(flags->ps, flags->workers, config, err);
     const char *text = tf_config();
     if (text && !has_hosts)
         return vd_error_wrap(err, vd_cluster_parse_json(text, strlen(text), config, err),
@@ -178,14 +191,25 @@ vd_code vd_task_resolve(vd_task *task, const vd_task_flags *flags, vd_error *err
     if (flags->supervised)
         vd_supervised_begin();
     VD_TRY(vd_parse_seed(flags->seed, &task->seed, err));
+    if (vd_task_is_placed_by_slurm(flags) && !strcmp(flags->seed, "random"))
+        task->seed = vd_slurm_seed() >> SEED_SHIFT;
 
     vd_cluster_config config = {.task = -1};
     vd_code rc = read_cluster(flags, &config, err);
     task->cluster = config.cluster;
     VD_TRY(rc);
-    if (task->cluster->members.count)
-        return find_member(task, flags->job ? flags->job : config.job,
-                           flags->task >= 0 ? flags->task : VD_MAX(config.task, 0), err);
+    const char *job = flags->job ? flags->job : config.job;
+    if (task->cluster->members.count && !strcmp(job, "evaluator") &&
+        vd_cluster_job(task->cluster, job, NULL) < 0) {
+        task->observed = task->cluster;
+        task->cluster = NULL;
+        return VD_OK;
+    }
+    if (task->cluster->members.count) {
+        rc = find_member(task, job, flags->task >= 0 ? flags->task : VD_MAX(config.task, 0), err);
+        return vd_task_flags_name_cluster(flags) ? rc
+                                                 : vd_error_wrap(err, rc, "TF_CONFIG's \"task\"");
+    }
     if (vd_task_flags_name_cluster(flags) || config.job[0])
         return vd_fail(err, VD_INVALID_ARGUMENT,
                        "there is no cluster for this task to be in: list its tasks in TF_CONFIG, "
@@ -240,6 +264,17 @@ static vd_code set_server_flags(varden_server_options *options, const vd_task_fl
     return VD_OK;
 }
 
+static void set_listen(varden_server_options *options, const vd_task *task)
+{
+    const vd_task_flags *flags = task->flags;
+    char *anywhere = NULL;
+    if (task->cluster && !flags->listen && !flags->advertise && (flags->tls || flags->insecure))
+        anywhere = vd_address_in_place_of_name(task->cluster, task->member);
+    if (flags->listen || anywhere)
+        varden_server_options_set_listen(options, anywhere ? anywhere : flags->listen);
+    free(anywhere);
+}
+
 static varden_server_options *server_options(const vd_task *task)
 {
     varden_server_options *options = varden_server_options_new();
@@ -249,10 +284,11 @@ static varden_server_options *server_options(const vd_task *task)
         varden_server_options_set_cluster(options, json);
         free(json);
     }
-    if (task->flags->listen)
-        varden_server_options_set_listen(options, task->flags->listen);
+    set_listen(options, task);
     if (task->flags->coordinator)
         varden_server_options_set_coordinator(options, task->flags->coordinator);
+    else if (vd_task_is_placed_by_slurm(task->flags)) /* There is no master to outlast workers. */
+        varden_server_options_set_coordinator(options, "/job:ps/task:0");
     varden_server_options_set_seed(options, task->seed);
     varden_server_options_set_threads(options, task->flags->threads);
     varden_server_options_set_cpu_devices(options, task->flags->cpu_devices);
@@ -302,6 +338,7 @@ vd_code vd_task_end(vd_task *task, vd_code rc, const vd_error *err)
 {
     varden_server_free(task->server);
     vd_unref(task->cluster);
+    vd_unref(task->observed);
     if (rc != VD_OK && task->flags && task->flags->supervised)
         vd_supervised_fail(err);
     *task = (vd_task){0};

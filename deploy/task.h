@@ -13,6 +13,7 @@ typedef struct {
     const char *state_dir, *tls, *file_root, *memory_limit, *advertise;
     double snapshot_seconds, peer_timeout; /* The first is -1 unless given. */
     double patience;                       /* Only `varden train` has a flag for it. */
+    int ps, workers; /* 0 unless given: the counts for a cluster that varden lays out. */
     int snapshot_steps;
     bool insecure, exit_when_done;
 } vd_task_flags;
@@ -25,9 +26,11 @@ enum { VD_TASK_FLAG_COUNT = 21 };
 /* Sets `flags` to the defaults, and writes VD_TASK_FLAG_COUNT rows that parse into it. */
 void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows);
 
-/* Whether the flags place this process in a cluster, and whether the environment does. */
+/* Whether the flags place this process in a cluster, whether TF_CONFIG does, and whether that is
+ * left to srun. */
 bool vd_task_flags_name_cluster(const vd_task_flags *flags);
 bool vd_task_environment_names_cluster(void);
+bool vd_task_is_placed_by_slurm(const vd_task_flags *flags);
 
 /* A number, or "random" for a new one. */
 VD_NODISCARD vd_code vd_parse_seed(const char *text, uint64_t *seed, vd_error *err);
@@ -37,6 +40,7 @@ typedef struct {
     const vd_task_flags *flags;
     vd_cluster *cluster;     /* NULL for the lone task of the job localhost. */
     const vd_member *member; /* Likewise. */
+    vd_cluster *observed;    /* For an evaluator, the cluster that it is not listed in. */
     uint64_t seed;
     varden_server *server;
 } vd_task;

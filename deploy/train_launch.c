@@ -42,7 +42,7 @@ static void announce(const run *r, int64_t examples)
 {
     const vd_train_request *asked = r->asked;
     fprintf(stderr, "Training on %" PRId64 " examples with a master, %d ps and %d worker%s",
-            examples, asked->ps, asked->workers, asked->workers > 1 ? "s" : "");
+            examples, asked->task.ps, asked->task.workers, asked->task.workers > 1 ? "s" : "");
     size_t hosts = r->fleet.file.hosts.count;
     if (hosts)
         fprintf(stderr, " on %zu host%s", hosts, hosts > 1 ? "s" : "");
@@ -53,7 +53,7 @@ static vd_code settle(run *r, vd_workload *workload, vd_error *err)
 {
     json_t *description;
     VD_TRY(vd_run_describe(workload, &description, err));
-    vd_code rc = vd_run_folder_settle(r->folder, description, r->asked->ps, err);
+    vd_code rc = vd_run_folder_settle(r->folder, description, r->asked->task.ps, err);
     json_decref(description);
     return rc;
 }
@@ -61,9 +61,9 @@ static vd_code settle(run *r, vd_workload *workload, vd_error *err)
 static vd_code prepare_here(run *r, vd_error *err)
 {
     vd_train_request *asked = r->asked;
-    asked->ps = asked->ps ? asked->ps : DEFAULT_TASKS;
-    asked->workers = asked->workers ? asked->workers : DEFAULT_TASKS;
-    vd_recipe_count_replicas(&asked->recipe, asked->workers);
+    asked->task.ps = asked->task.ps ? asked->task.ps : DEFAULT_TASKS;
+    asked->task.workers = asked->task.workers ? asked->task.workers : DEFAULT_TASKS;
+    vd_recipe_count_replicas(&asked->recipe, asked->task.workers);
     fix_words(r);
 
     /* The workers read it again. This read is so that bad data starts nothing. */
@@ -76,8 +76,8 @@ static vd_code prepare_here(run *r, vd_error *err)
     VD_TRY(rc);
 
     VD_TRY(vd_loopback_add_job(&r->ports, "master", 1, err));
-    VD_TRY(vd_loopback_add_job(&r->ports, "ps", asked->ps, err));
-    VD_TRY(vd_loopback_add_job(&r->ports, "worker", asked->workers, err));
+    VD_TRY(vd_loopback_add_job(&r->ports, "ps", asked->task.ps, err));
+    VD_TRY(vd_loopback_add_job(&r->ports, "worker", asked->task.workers, err));
     announce(r, examples);
     return vd_local_roles(r->arena, asked, r->ports.cluster, NULL, &r->launch, err);
 }
@@ -93,10 +93,10 @@ static vd_code read_hosts(run *r, vd_error *err)
         file->hosts.items[0].tasks[VD_JOB_MASTER] = 1;
     if (!file->names_jobs)
         return VD_OK;
-    VD_TRY(vd_host_file_place(file, &asked->ps, &asked->workers, err));
-    if (!asked->ps || !asked->workers)
+    VD_TRY(vd_host_file_place(file, &asked->task.ps, &asked->task.workers, err));
+    if (!asked->task.ps || !asked->task.workers)
         return vd_fail(err, VD_INVALID_ARGUMENT, "%s has no %s, and training needs one",
-                       asked->hosts, asked->ps ? "worker" : "ps");
+                       asked->hosts, asked->task.ps ? "worker" : "ps");
     return VD_OK;
 }
 
@@ -109,7 +109,7 @@ static vd_code take_survey(run *r, json_t *data, vd_error *err)
         return vd_fail(err, VD_INTERNAL, "the hosts did not describe their data");
     r->progress.steps = steps;
     if (r->folder)
-        VD_TRY(vd_run_folder_settle(r->folder, description, r->asked->ps, err));
+        VD_TRY(vd_run_folder_settle(r->folder, description, r->asked->task.ps, err));
     announce(r, examples);
     return VD_OK;
 }
@@ -117,8 +117,8 @@ static vd_code take_survey(run *r, json_t *data, vd_error *err)
 static vd_code prepare_hosts(run *r, vd_error *err)
 {
     vd_train_request *asked = r->asked;
-    VD_TRY(vd_host_file_place(&r->fleet.file, &asked->ps, &asked->workers, err));
-    vd_recipe_count_replicas(&asked->recipe, asked->workers);
+    VD_TRY(vd_host_file_place(&r->fleet.file, &asked->task.ps, &asked->task.workers, err));
+    vd_recipe_count_replicas(&asked->recipe, asked->task.workers);
     fix_words(r);
     VD_TRY(vd_fleet_set_words(&r->fleet, asked->words, asked->word_count, err));
     json_t *data;
@@ -157,11 +157,11 @@ static vd_code report(const run *r, vd_error *err)
         for (size_t task = 0; task < json_array_size(result); task++) /* A host's. */
             add_outcome(&total, json_array_get(result, task));
     }
-    if (total.workers != r->asked->workers)
+    if (total.workers != r->asked->task.workers)
         return vd_fail(err, VD_INTERNAL, "only %d of the %d workers gave a result", total.workers,
-                       r->asked->workers);
+                       r->asked->task.workers);
     total.restarts = r->launch.restarts;
-    vd_outcome_print(&total, r->asked->workers, r->seed, r->asked->as_json);
+    vd_outcome_print(&total, r->asked->task.workers, r->seed, r->asked->as_json);
     return total.disagree
                ? vd_fail(err, VD_DATA_LOSS, "the workers read different values from the cluster")
                : VD_OK;

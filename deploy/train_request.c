@@ -10,10 +10,10 @@ void vd_train_request_parse(vd_arguments *arguments, vd_train_request *asked)
     *asked = (vd_train_request){
         .max_restarts = -1, .words = arguments->words, .word_count = arguments->count};
     const vd_flag own[] = {
-        {"ps", NULL, "N", "Parameter servers to start (default 2)", .integer = &asked->ps, .min = 1,
-         .max = VD_MAX_JOB_TASKS},
-        {"workers", NULL, "N", "Workers to start (default 2)", .integer = &asked->workers, .min = 1,
-         .max = VD_MAX_JOB_TASKS},
+        {"ps", NULL, "N", "Parameter servers to start (default 2)", .integer = &asked->task.ps,
+         .min = 1, .max = VD_MAX_JOB_TASKS},
+        {"workers", NULL, "N", "Workers to start (default 2)", .integer = &asked->task.workers,
+         .min = 1, .max = VD_MAX_JOB_TASKS},
         {"hosts", NULL, "FILE", "Start them on these hosts, over ssh", .text = &asked->hosts},
         vd_ssh_flag(&asked->ssh),
         {"max-restarts", NULL, "N", "Of dead tasks, in all (default 20 with --state-dir, else 0)",

@@ -8,7 +8,6 @@
 typedef struct {
     vd_recipe recipe;
     vd_task_flags task;
-    int ps, workers;  /* 0 unless given. */
     int max_restarts; /* -1 unless given. */
     const char *hosts, *ssh;
     bool has_seed; /* Whether --seed gave a number. */

@@ -8,7 +8,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler
     libgrpc-dev libprotobuf-c-dev libuv1-dev libdnnl-dev libjansson-dev zlib1g-dev libisal-dev
-    libssl-dev libxxhash-dev libfarmhash-dev uthash-dev libcmocka-dev dataset-fashion-mnist
+    libssl-dev openssl libxxhash-dev libfarmhash-dev uthash-dev libcmocka-dev dataset-fashion-mnist
 )
 
 say() {

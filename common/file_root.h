@@ -1,7 +1,7 @@
 /* The files that a peer may name. Every path that comes from one passes through here. Any thread.
  *
  * A path is checked and then used, so this does not hold against a local process that swaps a
- * folder for a link in between. No request can make a link. */
+ * folder for a link in between. No request can make a symbolic link. */
 #ifndef VD_COMMON_FILE_ROOT_H
 #define VD_COMMON_FILE_ROOT_H
 

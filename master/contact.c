@@ -17,17 +17,11 @@ static vd_code ask_status(vd_session *session, int member, const vd_patience *pa
         *status = vd_worker_status(session->master->worker, arena);
         return VD_OK;
     }
-    for (;;) {
-        vd_callee callee = vd_session_callee(session, member);
-        callee.may_be_starting = true;
-        vd_code rc =
-            vd_ask(&callee, VD_WORKER_METHOD("GetStatus"),
-                   &(Tensorflow__GetStatusRequest)TENSORFLOW__GET_STATUS_REQUEST__INIT, patience,
-                   arena, &tensorflow__get_status_response__descriptor, status, err);
-        bool has_moved = callee.address != session->cluster->members.items[member].address;
-        if (rc != VD_UNAVAILABLE || !has_moved)
-            return rc;
-    }
+    vd_callee callee = vd_session_callee(session, member);
+    callee.may_be_starting = true;
+    return vd_ask(&callee, VD_WORKER_METHOD("GetStatus"),
+                  &(Tensorflow__GetStatusRequest)TENSORFLOW__GET_STATUS_REQUEST__INIT, patience,
+                  arena, &tensorflow__get_status_response__descriptor, status, err);
 }
 
 /* A session with its own cluster renames the devices; otherwise the names must agree already. */

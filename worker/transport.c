@@ -21,9 +21,10 @@ void vd_transport_free(vd_transport *transport)
     free(transport);
 }
 
-vd_callee vd_transport_callee(vd_transport *transport, const vd_member *member)
+static void locate(vd_callee *callee)
 {
-    const char *address = member->address;
+    vd_transport *transport = callee->directory;
+    const char *address = ((const vd_member *)callee->member)->address;
     pthread_mutex_lock(&transport->mutex);
     vd_channel *channel = vd_map_get_text(&transport->channels, address);
     if (!channel) {
@@ -31,7 +32,15 @@ vd_callee vd_transport_callee(vd_transport *transport, const vd_member *member)
         vd_map_put_text(&transport->channels, address, channel);
     }
     pthread_mutex_unlock(&transport->mutex);
-    return (vd_callee){channel, member->text, address, false};
+    callee->channel = channel;
+    callee->address = address;
+}
+
+vd_callee vd_transport_callee(vd_transport *transport, const vd_member *member)
+{
+    vd_callee callee = {.name = member->text, .locate = locate, transport, member};
+    locate(&callee);
+    return callee;
 }
 
 static void ignore(void *context, const vd_error *status, vd_reader response)

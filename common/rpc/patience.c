@@ -107,10 +107,17 @@ vd_code vd_ask(const vd_callee *callee, const char *path, const void *request,
                const vd_patience *patience, vd_arena *arena,
                const ProtobufCMessageDescriptor *response_type, void *response, vd_error *err)
 {
-    vd_rope rope = {0};
-    vd_rope_append_message(&rope, request);
-    return vd_ask_with(callee, path, &rope, patience, response_type ? unpack : NULL,
-                       &(unpacker){arena, response_type, response}, err);
+    for (vd_callee present = *callee;;) {
+        vd_rope rope = {0};
+        vd_rope_append_message(&rope, request);
+        vd_code rc = vd_ask_with(&present, path, &rope, patience, response_type ? unpack : NULL,
+                                 &(unpacker){arena, response_type, response}, err);
+        const vd_channel *tried = present.channel;
+        if (rc == VD_UNAVAILABLE && present.may_be_starting && present.locate)
+            present.locate(&present);
+        if (present.channel == tried)
+            return rc;
+    }
 }
 
 vd_code vd_target_address(const char *target, const char **address, vd_error *err)

@@ -27,10 +27,14 @@ vd_patience vd_patience_within(vd_patience patience, int64_t milliseconds);
 VD_NODISCARD vd_code vd_await(vd_latch *latch, const vd_patience *patience, const char *what,
                               vd_error *err);
 
-typedef struct {
+typedef struct vd_callee {
     vd_channel *channel;
     const char *name, *address; /* Of the task called, for messages. */
     bool may_be_starting;       /* Waits for it to listen, rather than failing at once. */
+    /* For a task that can move, else NULL: brings `channel` and `address` up to date. */
+    void (*locate)(struct vd_callee *callee);
+    void *directory;
+    const void *member;
 } vd_callee;
 
 /* Takes the response while its bytes last, on the I/O thread. */
@@ -42,7 +46,8 @@ VD_NODISCARD vd_code vd_ask_with(const vd_callee *callee, const char *path, vd_r
                                  void *context, vd_error *err);
 
 /* The same for protobuf-c messages. `response` is the address of a pointer to the generated type,
- * unpacked into `arena`; with a NULL `response_type` the response is dropped. */
+ * unpacked into `arena`; with a NULL `response_type` the response is dropped. A callee that may be
+ * starting is followed if it moves. */
 VD_NODISCARD vd_code vd_ask(const vd_callee *callee, const char *path, const void *request,
                             const vd_patience *patience, vd_arena *arena,
                             const ProtobufCMessageDescriptor *response_type, void *response,

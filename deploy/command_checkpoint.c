@@ -1,10 +1,16 @@
 #include <ctype.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/formats/bundle.h"
 #include "common/formats/data_file.h"
-#include "deploy/command.h"
+#include "common/formats/files.h"
+#include "common/layout.h"
+#include "common/map.h"
+#include "deploy/certs.h"
+#include "master/export.h"
+#include "ps/saved.h"
+#include "ps/snapshot_export.h"
 
 /* Decodes a quoted string of protobuf's text format in place. `text` follows the opening quote. */
 static bool unquote(char *text)
@@ -45,13 +51,18 @@ static vd_code latest_in(vd_arena *arena, const char *folder, const char **prefi
     return VD_OK;
 }
 
+static bool is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
 static vd_code find_prefix(vd_arena *arena, const char *path, const char **prefix, vd_error *err)
 {
     *prefix = path;
     if (vd_bundle_exists(path))
         return VD_OK;
-    struct stat status;
-    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+    if (is_folder(path))
         return latest_in(arena, path, prefix, err);
     const char *extension = strrchr(path, '.');
     if (extension && strcmp(extension, ".index") == 0)
@@ -141,51 +152,201 @@ static void print_info(const vd_bundle_info *info)
     putchar('\n');
 }
 
-static vd_code show(const vd_bundle *bundle, const char *const *names, size_t count, bool values,
-                    vd_error *err)
+typedef struct {
+    vd_bundle *bundle;
+    vd_arena *arena;
+    vd_map tables; /* Their names, by those of their parts and by their own. */
+    bool has_values, is_bare;
+    vd_error *err;
+} display;
+
+static void find_tables(display *d)
 {
-    bool bare = values && count == 1;
-    if (count == 0)
-        count = vd_bundle_names(bundle, &names);
-    for (size_t i = 0; i < count; i++) {
-        vd_bundle_info info;
-        vd_tensor *tensor = NULL;
-        VD_TRY(vd_bundle_describe(bundle, names[i], &info, err));
-        if (values)
-            VD_TRY(vd_bundle_read(bundle, NULL, names[i], NULL, &tensor, err));
-        if (!bare)
-            print_info(&info);
-        if (tensor)
-            print_values(tensor);
+    const char *const *names;
+    for (size_t i = 0, count = vd_bundle_names(d->bundle, &names); i < count; i++) {
+        char *table = (char *)vd_saved_table_name(d->arena, d->bundle, names[i]);
+        if (!table)
+            continue;
+        vd_map_put_text(&d->tables, table, table);
+        vd_map_put_text(&d->tables, vd_folder_of(d->arena, names[i]), table);
+    }
+}
+
+/* The table that a tensor is a column of, or NULL. */
+static const char *table_of(const display *d, const char *tensor)
+{
+    const char *part = vd_folder_of(d->arena, tensor), *table = vd_map_get_text(&d->tables, part);
+    return table && strcmp(table, part) != 0 ? table : NULL;
+}
+
+static vd_code read_column(const display *d, const char *part, const char *column, vd_tensor **out)
+{
+    return vd_bundle_read(d->bundle, NULL, vd_arena_format(d->arena, "%s/%s", part, column), NULL,
+                          out, d->err);
+}
+
+/* A line for each row: its id, and its values. */
+static vd_code print_rows(const display *d, const char *part)
+{
+    vd_table_status status;
+    VD_TRY(vd_saved_table_status(d->bundle, part, &status, d->err));
+    vd_tensor *ids = NULL, *values = NULL;
+    vd_code rc = read_column(d, part, "ids", &ids);
+    if (rc == VD_OK)
+        rc = read_column(d, part, "values", &values);
+    int64_t width = status.spec.width;
+    if (rc == VD_OK && (ids->count != status.rows || values->count != status.rows * width))
+        rc = vd_fail(d->err, VD_DATA_LOSS, "%s does not have the rows that its state counts", part);
+    for (int64_t row = 0; rc == VD_OK && row < status.rows; row++) {
+        print_element(ids, row);
+        for (int64_t i = 0; i < width; i++) {
+            putchar(i ? ' ' : '\t');
+            print_element(values, row * width + i);
+        }
+        putchar('\n');
+    }
+    vd_unref(ids);
+    vd_unref(values);
+    return rc;
+}
+
+static vd_code show_table(const display *d, const char *name)
+{
+    vd_table_status first, status;
+    VD_TRY(vd_saved_table_status(d->bundle, vd_part_name(d->arena, name, 0), &first, d->err));
+    int parts = (int)first.spec.shards;
+    int64_t rows = 0;
+    for (int k = 0; k < parts; k++) {
+        VD_TRY(vd_saved_table_status(d->bundle, vd_part_name(d->arena, name, k), &status, d->err));
+        rows += status.rows;
+    }
+    if (!d->is_bare) {
+        print_escaped(name, strlen(name));
+        printf("\ttable\t%s\t%d part%s\n", VD_SHAPE_TEXT(VD_SHAPE(rows, first.spec.width)), parts,
+               parts == 1 ? "" : "s");
+    }
+    for (int k = 0; k < parts && d->has_values; k++)
+        VD_TRY(print_rows(d, vd_part_name(d->arena, name, k)));
+    return VD_OK;
+}
+
+/* A large tensor is read a run of rows at a time, which suits one that was saved in parts. */
+static vd_code print_tensor(const display *d, const vd_bundle_info *info)
+{
+    int runs = info->slices && info->shape.rank > 1 ? vd_part_count(info->dtype, &info->shape) : 1;
+    for (int k = 0; k < runs; k++) {
+        vd_bundle_slice slice = vd_bundle_slice_all(&info->shape);
+        if (runs > 1) {
+            slice.start[0] = vd_part_first_row(info->shape.dims[0], runs, k);
+            slice.shape = vd_part_shape(&info->shape, runs, k);
+        }
+        vd_tensor *tensor;
+        VD_TRY(vd_bundle_read(d->bundle, NULL, info->name, &slice, &tensor, d->err));
+        if (k == 0 && !d->is_bare)
+            print_info(info);
+        print_values(tensor);
         vd_unref(tensor);
     }
     return VD_OK;
 }
 
+static vd_code show_tensor(const display *d, const char *name)
+{
+    vd_bundle_info info;
+    VD_TRY(vd_bundle_describe(d->bundle, name, &info, d->err));
+    if (d->has_values)
+        return print_tensor(d, &info);
+    print_info(&info);
+    return VD_OK;
+}
+
+/* A table comes in place of its columns, whose names are adjacent. */
+static vd_code show_all(const display *d)
+{
+    const char *const *names;
+    const char *shown = "";
+    for (size_t i = 0, count = vd_bundle_names(d->bundle, &names); i < count; i++) {
+        const char *table = table_of(d, names[i]);
+        if (!table) {
+            VD_TRY(show_tensor(d, names[i]));
+        } else if (strcmp(table, shown) != 0) {
+            VD_TRY(show_table(d, table));
+            shown = table;
+        }
+    }
+    return VD_OK;
+}
+
+static vd_code show(display *d, const char *path, const char *const *names, int count)
+{
+    const char *prefix;
+    VD_TRY(find_prefix(d->arena, path, &prefix, d->err));
+    VD_TRY(vd_bundle_open(prefix, &d->bundle, d->err));
+    find_tables(d);
+    d->is_bare = d->has_values && count == 1;
+    for (int i = 0; i < count; i++) {
+        const char *table = vd_map_get_text(&d->tables, names[i]);
+        VD_TRY(table && strcmp(table, names[i]) == 0 ? show_table(d, table)
+                                                     : show_tensor(d, names[i]));
+    }
+    return count ? VD_OK : show_all(d);
+}
+
+static vd_code export(vd_arena *arena, vd_export_source *source, const char *from,
+                      const char *prefix, vd_error *err)
+{
+    if (is_folder(prefix) || (*prefix && prefix[strlen(prefix) - 1] == '/'))
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "'%s' is a folder. A prefix is how the files' names start, like model/final",
+                       prefix);
+    int64_t step;
+    if (is_folder(from)) {
+        VD_TRY(vd_export_snapshot(from, prefix, &step, err));
+    } else if (strchr(from, ':')) {
+        source->target = strstr(from, "://") ? from : vd_arena_format(arena, "grpc://%s", from);
+        VD_TRY(vd_export_cluster(source, prefix, &step, err));
+    } else {
+        return vd_fail(err, VD_NOT_FOUND,
+                       "'%s' is neither a folder nor a target like grpc://HOST:PORT", from);
+    }
+    if (step >= 0)
+        printf("Wrote step %" PRId64 " to %s\n", step, prefix);
+    else
+        printf("Wrote %s\n", prefix);
+    return VD_OK;
+}
+
 static vd_code run(vd_arguments *arguments, vd_error *err)
 {
-    vd_parse_flags(arguments, NULL, 0);
+    double seconds = 60;
+    vd_export_source source = {0};
+    const vd_flag flags[] = {
+        {"timeout", NULL, "SECONDS", "For export: how long a task may take over each answer",
+         .real = &seconds, .min = 0.01, .max = 86400},
+        vd_tls_flag(&source.tls),
+    };
+    vd_parse_flags(arguments, flags, VD_COUNT(flags));
+    source.timeout_ms = (int64_t)(seconds * 1000);
     const char *const *words = (const char *const *)arguments->words;
-    bool values = strcmp(words[0], "cat") == 0;
-    if (!values && strcmp(words[0], "ls") != 0)
-        return vd_fail(err, VD_INVALID_ARGUMENT, "'%s' is neither ls nor cat", words[0]);
-    vd_arena *arena = vd_arena_new();
-    vd_bundle *bundle = NULL;
-    const char *prefix;
-    vd_code rc = find_prefix(arena, words[1], &prefix, err);
-    if (rc == VD_OK)
-        rc = vd_bundle_open(prefix, &bundle, err);
-    if (rc == VD_OK)
-        rc = show(bundle, words + 2, (size_t)arguments->count - 2, values, err);
-    vd_unref(bundle);
-    vd_unref(arena);
+    bool is_export = strcmp(words[0], "export") == 0, is_cat = strcmp(words[0], "cat") == 0;
+    if (!is_export && !is_cat && strcmp(words[0], "ls") != 0)
+        return vd_fail(err, VD_INVALID_ARGUMENT, "'%s' is neither ls nor cat nor export", words[0]);
+    if (is_export && arguments->count != 3)
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "export takes a target or a state folder, and then a prefix");
+    display d = {.arena = vd_arena_new(), .has_values = is_cat, .err = err};
+    vd_code rc = is_export ? export(d.arena, &source, words[1], words[2], err)
+                           : show(&d, words[1], words + 2, arguments->count - 2);
+    vd_map_clear(&d.tables, NULL);
+    vd_unref(d.bundle);
+    vd_unref(d.arena);
     return rc;
 }
 
 const vd_command vd_command_checkpoint = {
     .name = "checkpoint",
-    .summary = "List a checkpoint's tensors (ls), or verify and print their values (cat)",
-    .operands = "ls|cat PREFIX|FILE.index|FOLDER [TENSOR...]",
+    .summary = "List a checkpoint (ls), print its values (cat), or make one of a cluster (export)",
+    .operands = "ls|cat PREFIX|FILE.index|FOLDER [NAME...] | export TARGET|STATE_DIR PREFIX",
     .min_operands = 2,
     .max_operands = INT32_MAX,
     .example = "varden checkpoint cat train/model.ckpt-1200 conv1/biases",

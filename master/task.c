@@ -6,6 +6,7 @@
 #include "master/orphans.h"
 #include "master/services.h"
 #include "master/step.h"
+#include "worker/export_service.h"
 #include "worker/guard.h"
 #include "worker/services.h"
 #include "worker/state_service.h"
@@ -39,6 +40,7 @@ static vd_code serve(vd_task *task, const char *address, vd_error *err)
     vd_add_coordinator_service(services, task->master->coordinator);
     vd_services_add(services, vd_state_rows, VD_STATE_METHODS, task->keeper);
     vd_add_task_service(services, worker);
+    vd_add_export_service(services, task->keeper);
     VD_ARENA_PUSH(services->arena, &services->methods, vd_links_method(worker->transport->links));
     return vd_rpc_listen(worker->transport->rpc, address, services->methods.items,
                          services->methods.count, &task->port, err);

@@ -1,8 +1,8 @@
-#include <math.h>
 #include <string.h>
 
 #include "tests/support/client_cluster.h"
 #include "tests/support/folder.h"
+#include "tests/support/op_spec.h"
 #include "tests/support/samples.h"
 
 #define IDS(g, ...)                                                                                \
@@ -61,7 +61,10 @@ static void initial_rows_depend_on_name_and_id_alone(void **state)
         assert_memory_not_equal(values, values + 128, 64 * sizeof(float));
         if (run == 0)
             memcpy(first, values, sizeof first);
-        assert_int_equal(memcmp(first, values, sizeof first) == 0, run < 2);
+        else if (run == 1)
+            assert_memory_equal(first, values, sizeof first);
+        else
+            assert_memory_not_equal(first, values, sizeof first);
         assert_values(c, varden_table_size(g, table), 0);
         client_clear(c);
     }
@@ -248,12 +251,51 @@ static void misuse_is_named(void **state)
         VARDEN_FAILED_PRECONDITION, "is adagrad, and cannot become ftrl");
 }
 
+static varden_output *zeros_input(varden_graph *g, char kind, const vd_shape *shape, void *context)
+{
+    (void)kind, (void)context;
+    return varden_constant(g, VARDEN_FLOAT32, shape->rank, shape->dims, NULL);
+}
+
+/* Graphs from elsewhere need not come from varden_table_pool. */
+static void the_kernels_refuse_inputs_that_do_not_fit(void **state)
+{
+    const struct {
+        const char *op, *inputs, *pooling, *text;
+    } cases[] = {
+        {"VardenTableSplit", "l2=1,2", NULL, "from 1 to 1024 shards"},
+        {"VardenTablePool", "f2,3 i1=2", "none", "Place 2 is not in [0, 2)"},
+        {"VardenTablePool", "f2,3 i1=-1", "none", "Place -1"},
+        {"VardenTablePool", "f2,0 i1=0", "none", "width"},
+        {"VardenTablePool", "f2 i1=0", "none", "parts"},
+        {"VardenTablePool", "f2,3 i1=0", "sum", "a matrix without"},
+        {"VardenTablePool", "f2,3 i1=0 l1=0", "none", "at most one"},
+        {"VardenTablePool", "f2,3 i1=0 l1=0 f2", "sum", "Weights must have the shape"},
+        {"VardenTablePoolGrad", "f2,3 i1=0 l1=0 f1 f1,2", "sum", "must have shape [1,3]"},
+    };
+    client *c = *state;
+    for (size_t i = 0; i < VD_COUNT(cases); i++) {
+        varden_output *x[OP_SPEC_MOST_INPUTS];
+        size_t count = op_spec_inputs(c->g, cases[i].inputs, zeros_input, NULL, x);
+        varden_op_builder *b = varden_build(c->g, cases[i].op, NULL);
+        for (size_t k = 0; k < (count > 1 ? VD_MAX(count, 4) : 1); k++)
+            varden_build_inputs(b, k < count, x + k);
+        if (count == 1)
+            varden_attr_int(b, "N", 0);
+        else
+            varden_attr_string(b, "pooling", cases[i].pooling);
+        assert_status(c, client_try(c, NULL, varden_build_finish(b), NULL), VARDEN_INVALID_ARGUMENT,
+                      cases[i].text);
+        client_clear(c);
+    }
+}
+
 /* A model whose table admits, ages and overflows. */
-enum { BATCH = 48 };
+enum { BATCH = 48, STEPS = 12 };
 
 typedef struct {
     client *c;
-    varden_output *ids, *size;
+    varden_output *ids, *size, *loss;
     varden_op *train;
 } model;
 
@@ -270,18 +312,22 @@ static model model_on(client *c, const char *job, int64_t capacity)
     varden_output *ids = varden_placeholder(g, "ids", VARDEN_INT64, VARDEN_INTS(-1, 4));
     varden_output *loss =
         varden_l2_loss(g, varden_table_pool(g, t, ids, NULL, NULL, VARDEN_POOL_MEAN));
-    return (model){c, ids, varden_table_size(g, t),
+    return (model){c, ids, varden_table_size(g, t), loss,
                    varden_minimize(g, nth_optimizer(g, 2), loss, VARDEN_NONE)};
+}
+
+static void feed_batch(model m, uint64_t seed)
+{
+    int64_t ids[BATCH];
+    for (int i = 0; i < BATCH; i++)
+        ids[i] = ((int64_t)sample_below(&seed, 100) - 50) * INT32_MAX;
+    client_feed(m.c, m.ids, VARDEN_INTS(BATCH / 4, 4), ids);
 }
 
 static const char *digest_after(model m, int first_step, int end_step)
 {
     for (int step = first_step; step < end_step; step++) {
-        uint64_t seed = 1 + step;
-        int64_t ids[BATCH];
-        for (int i = 0; i < BATCH; i++)
-            ids[i] = ((int64_t)sample_below(&seed, 100) - 50) * INT32_MAX;
-        client_feed(m.c, m.ids, VARDEN_INTS(BATCH / 4, 4), ids);
+        feed_batch(m, 1 + step);
         client_run(m.c, m.train);
     }
     char *digest = vd_arena_alloc(m.c->arena, VARDEN_DIGEST_SIZE, 1);
@@ -296,12 +342,22 @@ static model joined(void **state, const char *job)
     return m;
 }
 
-static void training_does_not_depend_on_the_number_of_tasks(void **state)
+static void training_and_restoring_do_not_depend_on_the_number_of_tasks(void **state)
 {
     model three = joined(state, "ps"), one = joined(state, "other");
-    const char *start = digest_after(one, 0, 0), *end = digest_after(one, 0, 12);
+    const char *start = digest_after(one, 0, 0), *end = digest_after(one, 0, STEPS);
     assert_string_not_equal(start, end);
-    assert_string_equal(digest_after(three, 0, 12), end);
+    const char *middle = digest_after(three, 0, STEPS / 2);
+    test_folder *folder = test_folder_new();
+    const char *prefix = test_folder_file(folder, "model");
+    varden_code rc = varden_save(client_session(three.c), prefix, VARDEN_NONE, one.c->status);
+    if (rc == VARDEN_OK)
+        rc = varden_restore(client_session(one.c), prefix, VARDEN_NONE, one.c->status);
+    test_folder_free(folder);
+    assert_succeeds(one.c, rc);
+    assert_string_equal(digest_after(one, 0, 0), middle);
+    assert_string_equal(digest_after(one, STEPS / 2, STEPS), end);
+    assert_string_equal(digest_after(three, STEPS / 2, STEPS), end);
     assert_in_range(client_number(three.c, three.size), 30, 40);
     assert_string_equal(digest_after(joined(state, "ps"), 0, 0), end);
 
@@ -309,6 +365,32 @@ static void training_does_not_depend_on_the_number_of_tasks(void **state)
     assert_status(c, varden_session_initialize(client_session(c), NULL, c->status),
                   VARDEN_FAILED_PRECONDITION, "capacity 40");
     assert_message(c, "capacity 41");
+}
+
+static const char *digest_of_sync_training(client *c, const char *job)
+{
+    model m = model_on(c, job, 40);
+    varden_trainer *trainer = varden_train(c->g, VARDEN_SYNC, 3, STEPS);
+    varden_trainer_minimize(trainer, nth_optimizer(c->g, 4), m.loss, VARDEN_NONE);
+    assert_succeeds(c, varden_trainer_join(trainer, client_session(c), 0, 1, c->status));
+    int64_t step;
+    for (int replica; varden_trainer_next(trainer, &step, &replica, c->status);) {
+        feed_batch(m, 1 + 3 * step + replica);
+        assert_succeeds(c, varden_trainer_run(trainer, 1, c->feeds.items, c->values.items,
+                                              VARDEN_NONE, NULL, c->status));
+    }
+    assert_succeeds(c, varden_status_code(c->status));
+    assert_in_range(client_number(c, m.size), 30, 40);
+    return digest_after(m, 0, 0);
+}
+
+static void sync_training_on_three_tasks_matches_one_process(void **state)
+{
+    client *alone = client_new("");
+    VD_PUSH(&((client_cluster *)*state)->clients, alone);
+    varden_session_options_set_seed(alone->options, 1); /* The cluster's. */
+    assert_string_equal(digest_of_sync_training(client_of(state, "worker", 0), "ps"),
+                        digest_of_sync_training(alone, NULL));
 }
 
 int main(void)
@@ -321,7 +403,9 @@ int main(void)
         client_test(each_optimizer_trains_a_table_as_it_does_a_variable),
         client_test(options_admit_and_evict),
         client_test(misuse_is_named),
-        client_cluster_test(training_does_not_depend_on_the_number_of_tasks,
+        client_test(the_kernels_refuse_inputs_that_do_not_fit),
+        client_cluster_test(sync_training_on_three_tasks_matches_one_process, "ps=3,worker=1"),
+        client_cluster_test(training_and_restoring_do_not_depend_on_the_number_of_tasks,
                             "ps=3,other=1,worker=1"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

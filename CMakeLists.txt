@@ -33,6 +33,8 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET grpc libprotobuf-c libuv jansson zlib libisal
   libxxhash libssl libcrypto)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_library(FARMHASH_LIBRARY farmhash REQUIRED)
 
 add_subdirectory(proto)
@@ -42,7 +44,8 @@ add_library(varden_core STATIC ${core_sources})
 target_include_directories(varden_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/api)
 # gomp: oneDNN's thread count can only be set through OpenMP.
 target_link_libraries(varden_core
-  PUBLIC varden_proto PkgConfig::DEPS ${DNNL_LIBRARY} ${FARMHASH_LIBRARY} gomp Threads::Threads m)
+  PUBLIC varden_proto PkgConfig::DEPS ${DNNL_LIBRARY} ${FARMHASH_LIBRARY} ${CSV_LIBRARY} ${UTF8PROC_LIBRARY}
+  gomp Threads::Threads m)
 
 file(GLOB_RECURSE deploy_sources CONFIGURE_DEPENDS deploy/*.c)
 list(FILTER deploy_sources EXCLUDE REGEX "/main\\.c$")

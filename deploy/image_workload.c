@@ -85,8 +85,7 @@ static json_t *describe(const vd_workload *workload)
 {
     const images *self = (const images *)workload;
     const int64_t *dims = self->data.train.images->shape.dims;
-    return json_pack("{s:s,s:[III],s:i}", "model",
-                     workload->recipe.model == VD_MLP ? "mlp" : "convnet", "image",
+    return json_pack("{s:s,s:[III],s:i}", "model", vd_model_name(workload->recipe.model), "image",
                      (json_int_t)dims[1], (json_int_t)dims[2], (json_int_t)dims[3], "classes",
                      self->data.classes);
 }
@@ -111,6 +110,11 @@ static vd_code read_data(const char *name, vd_image_set *data, vd_error *err)
 vd_code vd_image_workload_open(const vd_recipe *recipe, vd_workload **out, vd_error *err)
 {
     static const vd_workload_kind kind = {build, training_batch, score, describe, end};
+    if (recipe->label || recipe->test || recipe->text || recipe->ignore || recipe->classes)
+        return vd_fail(
+            err, VD_INVALID_ARGUMENT,
+            "%s is a model for images: for a file of rows, give --model linear or wide-deep",
+            vd_model_name(recipe->model));
     vd_image_set data;
     VD_TRY(read_data(recipe->data, &data, err));
     images *self = VD_NEW(images);

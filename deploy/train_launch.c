@@ -69,6 +69,8 @@ static vd_code prepare_here(run *r, vd_error *err)
     /* The workers read it again. This read is so that bad data starts nothing. */
     vd_workload *workload;
     VD_TRY(vd_workload_open(&asked->recipe, r->seed, &workload, err));
+    if (workload->summary)
+        fputs(workload->summary, stderr);
     int64_t examples = workload->examples;
     r->progress.steps = workload->recipe.steps;
     vd_code rc = r->folder ? settle(r, workload, err) : VD_OK;

@@ -2,6 +2,7 @@
 
 #include "deploy/image_workload.h"
 #include "deploy/model_folder.h"
+#include "deploy/tabular/row_workload.h"
 
 void vd_feeds_end(vd_feeds *feeds)
 {
@@ -13,7 +14,8 @@ vd_code vd_workload_open(const vd_recipe *recipe, uint64_t seed, vd_workload **o
 {
     if (recipe->out)
         VD_TRY(vd_model_folder_check(recipe->out, err));
-    VD_TRY(vd_image_workload_open(recipe, out, err));
+    VD_TRY(vd_model_takes_rows(recipe->model) ? vd_row_workload_open(recipe, out, err)
+                                              : vd_image_workload_open(recipe, out, err));
     (*out)->seed = seed;
     return VD_OK;
 }

@@ -41,7 +41,8 @@ struct vd_workload {
     const vd_workload_kind *kind;
     vd_recipe recipe; /* With the model's own values filled in. */
     uint64_t seed;
-    int64_t examples; /* For training. */
+    int64_t examples;    /* For training. */
+    const char *summary; /* Lines that tell the user how the data was understood, or NULL. */
 };
 
 /* Reads and checks all the data, and that --out can be written. The recipe's replicas have been

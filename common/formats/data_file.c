@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <zlib.h>
 
 #include "common/memory.h"
 
@@ -28,7 +27,11 @@ static vd_code read_all(gzFile stream, const char *path, size_t limit, vd_data_f
         file->bytes = grown;
         file->size += gzfread(grown + file->size, 1, capacity - file->size, stream);
     } while (file->size == capacity && capacity < limit);
+    return vd_data_stream_check(stream, path, err);
+}
 
+vd_code vd_data_stream_check(gzFile stream, const char *path, vd_error *err)
+{
     int problem;
     gzerror(stream, &problem);
     if (problem == Z_ERRNO)
@@ -40,11 +43,16 @@ static vd_code read_all(gzFile stream, const char *path, size_t limit, vd_data_f
     return VD_OK;
 }
 
+vd_code vd_data_stream_open(const char *path, gzFile *out, vd_error *err)
+{
+    *out = gzopen(path, "rbe");
+    return *out ? VD_OK : fail_with_errno(path, err);
+}
+
 vd_code vd_data_file_read(const char *path, size_t limit, vd_data_file *out, vd_error *err)
 {
-    gzFile stream = gzopen(path, "rbe");
-    if (!stream)
-        return fail_with_errno(path, err);
+    gzFile stream;
+    VD_TRY(vd_data_stream_open(path, &stream, err));
     vd_data_file file = {0};
     vd_code rc = read_all(stream, path, limit, &file, err);
     gzclose(stream);

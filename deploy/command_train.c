@@ -1,42 +1,72 @@
 #include <string.h>
 
+#include "deploy/evaluation.h"
 #include "deploy/supervised.h"
 #include "deploy/train_launch.h"
 #include "deploy/training.h"
+#include "master/ending.h"
 
-static vd_code work(vd_train_request *asked, vd_task *task, vd_error *err)
+/* The workers, or in a cluster that has none, its chief or master. NULL if nobody would. */
+static const char *job_that_trains(const vd_cluster *cluster, int *count)
 {
-    int workers;
-    vd_cluster_job(task->cluster, "worker", &workers);
-    vd_recipe_count_replicas(&asked->recipe, workers);
-    vd_workload *workload;
-    VD_TRY(vd_workload_open(&asked->recipe, task->seed, &workload, err));
+    static const char *const jobs[] = {"worker", "chief", "master"};
+    for (size_t i = 0; i < VD_COUNT(jobs); i++)
+        if (vd_cluster_job(cluster, jobs[i], count) >= 0)
+            return jobs[i];
+    return NULL;
+}
+
+static vd_code work(const vd_train_request *asked, const vd_task *task, vd_workload *workload,
+                    int workers, vd_error *err)
+{
     vd_outcome outcome;
-    vd_code rc = vd_start_served_task(task, err);
-    if (rc == VD_OK)
-        rc = vd_train_as_worker(task, workload, &outcome, err);
-    vd_workload_free(workload);
-    if (rc == VD_OK && asked->task.supervised)
+    VD_TRY(vd_train_as_worker(task, workload, &outcome, err));
+    if (asked->task.supervised) {
         vd_supervised_finish(json_pack("{s:o}", "outcome", vd_outcome_pack(&outcome)));
-    else if (rc == VD_OK)
-        vd_outcome_print(&outcome, workers, task->seed, asked->as_json);
-    if (rc == VD_OK && !asked->task.supervised)
+        return VD_OK;
+    }
+    vd_outcome_print(&outcome, workers, task->seed, asked->as_json);
+    fflush(stdout); /* A scheduler may end this task as soon as the job is over. */
+    if (!strcmp(task->member->name.job, "worker")) {
         varden_server_finish_work(task->server);
+        return VD_OK;
+    }
+    vd_arena *arena = vd_arena_new();
+    vd_code rc = vd_end_job(varden_server_target(task->server), asked->task.tls, arena,
+                            &(Varden__V1__FinishResponse *){0}, err);
+    vd_unref(arena);
     return rc;
 }
 
 static vd_code play_task(vd_train_request *asked, vd_task *task, vd_error *err)
 {
-    asked->task.exit_when_done |= vd_task_is_placed_by_slurm(&asked->task);
-    asked->task.exit_when_done &= !asked->task.supervised; /* The launcher says when. */
     VD_TRY(vd_task_resolve(task, &asked->task, err));
-    if (!task->cluster || vd_cluster_job(task->cluster, "ps", NULL) < 0 ||
-        vd_cluster_job(task->cluster, "worker", NULL) < 0)
+    const vd_cluster *cluster = task->observed ? task->observed : task->cluster;
+    int workers;
+    const char *trains = cluster ? job_that_trains(cluster, &workers) : NULL;
+    if (!trains || vd_cluster_job(cluster, "ps", NULL) < 0)
         return vd_fail(err, VD_INVALID_ARGUMENT,
                        "training needs a cluster with the jobs ps and worker; --ps N --workers M "
                        "starts one on this machine");
-    return strcmp(task->member->name.job, "worker") != 0 ? vd_task_serve(task, err)
-                                                         : work(asked, task, err);
+    const char *job = task->member ? task->member->name.job : "evaluator";
+    bool evaluates = !strcmp(job, "evaluator");
+    if (!evaluates && strcmp(job, trains) != 0) {
+        /* Slurm waits for every task, and Kubeflow for the chief. A launcher stops its own. */
+        asked->task.exit_when_done |=
+            vd_task_is_placed_by_slurm(&asked->task) || !strcmp(job, "chief");
+        asked->task.exit_when_done &= !asked->task.supervised;
+        return vd_task_serve(task, err);
+    }
+
+    vd_recipe_count_replicas(&asked->recipe, workers);
+    vd_workload *workload;
+    VD_TRY(vd_workload_open(&asked->recipe, task->seed, &workload, err));
+    vd_code rc = task->member ? vd_start_served_task(task, err) : VD_OK;
+    if (rc == VD_OK)
+        rc = evaluates ? vd_evaluate(task, workload, asked->as_json, err)
+                       : work(asked, task, workload, workers, err);
+    vd_workload_free(workload);
+    return rc;
 }
 
 static vd_code run(vd_arguments *arguments, vd_error *err)

@@ -8,7 +8,8 @@
 #include "deploy/process_tuning.h"
 
 #define COMMANDS(X)                                                                                \
-    X(server) X(train) X(predict) X(stop) X(check) X(ops) X(checkpoint) X(certs) X(hosts) X(agent)
+    X(server)                                                                                      \
+    X(train) X(predict) X(stop) X(probe) X(check) X(ops) X(checkpoint) X(certs) X(hosts) X(agent)
 
 #define DECLARE(name) extern const vd_command vd_command_##name;
 #define ADDRESS(name) &vd_command_##name,

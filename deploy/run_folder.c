@@ -162,10 +162,8 @@ static vd_code hash_examples(vd_workload *workload, uint64_t *hash, vd_error *er
 
 vd_code vd_run_describe(vd_workload *workload, json_t **out, vd_error *err)
 {
-    const vd_recipe *recipe = &workload->recipe;
     varden_graph *graph = varden_graph_new();
-    workload->kind->build(workload, graph,
-                          varden_train(graph, VARDEN_SYNC, recipe->replicas, recipe->steps));
+    vd_workload_build(workload, graph, &(varden_trainer *){0});
     uint64_t hash;
     vd_code rc = hash_examples(workload, &hash, err);
     varden_graph_free(graph);

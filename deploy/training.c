@@ -34,13 +34,8 @@ typedef struct {
 static vd_code build(training *run, vd_error *err)
 {
     varden_graph *g = run->graph;
-    const vd_recipe *recipe = run->recipe;
-    varden_place_variables(g, "ps", VARDEN_BY_SIZE);
-    run->trainer = varden_train(g, (varden_mode)recipe->mode, recipe->replicas, recipe->steps);
-    if (recipe->mode == VARDEN_STALE)
-        varden_trainer_set_staleness(run->trainer, recipe->staleness);
+    run->loss = vd_workload_build(run->workload, g, &run->trainer);
     varden_trainer_set_patience(run->trainer, (int64_t)ceil(run->task->flags->patience * 1e3));
-    run->loss = run->workload->kind->build(run->workload, g, run->trainer);
     run->variable_count = varden_collection(g, VARDEN_GLOBAL_VARIABLES, NULL, &run->variables);
     run->record =
         varden_variable(g, "initial_digest", VARDEN_UINT8, VARDEN_INTS(VARDEN_DIGEST_SIZE),
@@ -242,7 +237,7 @@ vd_code vd_train_as_worker(const vd_task *task, vd_workload *workload, vd_outcom
                     .status = varden_status_new(),
                     .graph = varden_graph_new(),
                     .progress = {.steps = workload->recipe.steps}};
-    int first = vd_cluster_job(task->cluster, "worker", &run.workers);
+    int first = vd_cluster_job(task->cluster, task->member->name.job, &run.workers);
     run.worker = (int)(task->member - task->cluster->members.items) - first;
     *outcome = (vd_outcome){.workers = 1};
     vd_code rc = play(&run, outcome, err);

@@ -20,6 +20,17 @@ vd_code vd_workload_open(const vd_recipe *recipe, uint64_t seed, vd_workload **o
     return VD_OK;
 }
 
+varden_output *vd_workload_build(vd_workload *workload, varden_graph *graph,
+                                 varden_trainer **trainer)
+{
+    const vd_recipe *recipe = &workload->recipe;
+    varden_place_variables(graph, "ps", VARDEN_BY_SIZE);
+    *trainer = varden_train(graph, (varden_mode)recipe->mode, recipe->replicas, recipe->steps);
+    if (recipe->mode == VARDEN_STALE)
+        varden_trainer_set_staleness(*trainer, recipe->staleness);
+    return workload->kind->build(workload, graph, *trainer);
+}
+
 void vd_workload_free(vd_workload *workload)
 {
     if (workload)

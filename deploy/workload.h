@@ -49,6 +49,9 @@ struct vd_workload {
  * counted, and its text must outlive the workload. */
 VD_NODISCARD vd_code vd_workload_open(const vd_recipe *recipe, uint64_t seed, vd_workload **out,
                                       vd_error *err);
+/* Builds the trainer and the model, as every task of the run does, and returns the loss. */
+varden_output *vd_workload_build(vd_workload *workload, varden_graph *graph,
+                                 varden_trainer **trainer);
 void vd_workload_free(vd_workload *workload);
 
 #endif

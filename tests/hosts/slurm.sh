@@ -50,12 +50,15 @@ for host in 1 2 3; do
     echo "NodeName=${names[host]} NodeAddr=$(address_of "$host") CPUs=4" >>slurm.conf
 done
 
+# No plugin here uses control groups, but without this slurmd looks for them, and stops.
+echo CgroupPlugin=cgroup/v1 >cgroup.conf
+
 (umask 077 && head -c 128 /dev/urandom >munge.key)
 start_on hub munged --foreground --force --key-file="$scratch/munge.key" \
     --socket="$scratch/munge.socket" --pid-file="$scratch/munge.pid" \
     --seed-file="$scratch/munge.seed" 2>munge.log
 await 20 test -S munge.socket
-mkdir controller
+mkdir controller "${names[@]/#/spool-}"
 named hub head slurmctld -D >slurmctld.log 2>&1
 for host in 1 2 3; do
     named "$host" "${names[host]}" slurmd -D -N "${names[host]}" >"slurmd$host.log" 2>&1

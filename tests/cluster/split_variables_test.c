@@ -53,7 +53,7 @@ static void assert_same_as_whole(void **state, scenario *build, unsigned flags, 
         varden_op *step = build(&m);
         initialize(&m);
         assert_int_equal(m.w->variable->part_count, is_whole ? 0 : VD_PART_MULTIPLE);
-        const char *before = digest_of(m.c);
+        const char *before = is_whole ? "" : digest_of(m.c);
         for (int i = 0; i < 2; i++)
             client_run(m.c, step);
         digests[is_whole] = digest_of(m.c);
@@ -195,6 +195,7 @@ static void initial_values_do_not_depend_on_the_split(void **state)
     assert_same_as_whole(state, other_beginnings, 0, 0);
 }
 
+enum { SGD, MOMENTUM, ADAGRAD, ADAM, FTRL, KINDS };
 enum { DENSE, SPARSE, TWICE_SPARSE, MIXED, GIVEN, USES };
 
 static varden_op *training(const model *m)
@@ -202,10 +203,10 @@ static varden_op *training(const model *m)
     varden_graph *g = m->g;
     varden_output *rate = FLOAT(g, 0.1);
     int kind = m->variant / USES, use = m->variant % USES;
-    varden_optimizer *optimizer = kind == 0   ? varden_sgd(g, rate)
-                                  : kind == 1 ? varden_momentum(g, rate, 0.9)
-                                  : kind == 2 ? varden_adagrad(g, rate, 0.1)
-                                              : varden_adam(g, rate, 0.9, 0.999, 1e-8);
+    varden_optimizer *const optimizers[KINDS] = {
+        varden_sgd(g, rate), varden_momentum(g, rate, 0.9), varden_adagrad(g, rate, 0.1),
+        varden_adam(g, rate, 0.9, 0.999, 1e-8), varden_ftrl(g, rate, 0.1, 0.001, 0.001)};
+    varden_optimizer *optimizer = optimizers[kind];
     varden_output *rows = varden_gather(g, m->w, some_rows(g));
     varden_output *loss =
         varden_l2_loss(g, varden_sub(g, rows, ramp(g, VARDEN_INTS(2, 4, COLUMNS))));
@@ -227,7 +228,7 @@ static varden_op *training(const model *m)
 
 static void every_optimizer_gives_the_same_bits(void **state)
 {
-    for (int variant = 0; variant < 4 * USES; variant++)
+    for (int variant = 0; variant < KINDS * USES; variant++)
         if (variant < USES || variant % USES <= SPARSE)
             assert_same_as_whole(state, training, variant % 3 ? 0 : VARDEN_REFERENCE, variant);
 }
@@ -278,7 +279,7 @@ static bool assembles(client *c, const varden_op *op)
 
 static void the_whole_is_joined_only_for_a_use_of_it(void **state)
 {
-    model m = new_model(state, 0, 3 * USES + TWICE_SPARSE);
+    model m = new_model(state, 0, ADAM * USES + TWICE_SPARSE);
     assert_false(assembles(m.c, training(&m)));
     assert_false(assembles(m.c, varden_update_averages(m.g, 0.5, VARDEN_NONE)));
     varden_output *copy = varden_variable_from(m.g, "copy", varden_initialized_value(m.g, m.w), 0);
@@ -349,41 +350,53 @@ static varden_output *some_elements(varden_graph *g)
                            (int64_t[]){ROWS - 1, 3, 0, 0, 86, 1023, 0, 0});
 }
 
-enum { RAW_UPDATES = 8 };
+enum {
+    SUBTRACT,
+    SET_ROWS,
+    SCALE_ROWS,
+    ADD_ELEMENTS,
+    SKIP_BAD_ROWS,
+    DENSE_RULE,
+    SPARSE_RULE,
+    SET_SLICE,
+    RAW_UPDATES
+};
 
 static varden_op *raw_update(const model *m)
 {
     varden_graph *g = m->g;
     bool is_ref = m->flags & VARDEN_REFERENCE;
 #define FORM(type) (is_ref ? type : "Resource" type)
-    varden_output *w = m->w, *rows = some_rows(g), *slot;
+    varden_output *w = m->w, *rows = some_rows(g), *slot = NULL;
     varden_output *updates = ramp(g, VARDEN_INTS(2, 4, COLUMNS));
     varden_push_colocation(g, w);
-    slot = varden_variable(g, "slot", VARDEN_FLOAT32, SIZE, varden_init_constant(g, 1), m->flags);
+    if (m->variant == DENSE_RULE || m->variant == SPARSE_RULE)
+        slot =
+            varden_variable(g, "slot", VARDEN_FLOAT32, SIZE, varden_init_constant(g, 1), m->flags);
     varden_pop(g);
     varden_op_builder *b;
     switch (m->variant) {
-    case 0:
+    case SUBTRACT:
         return raw_op(g, is_ref ? "AssignSub" : "AssignSubVariableOp",
                       VARDEN_OUTPUTS(w, ramp(g, SIZE)));
-    case 1:
+    case SET_ROWS:
         return raw_op(g, FORM("ScatterUpdate"), VARDEN_OUTPUTS(w, rows, updates));
-    case 2:
+    case SCALE_ROWS:
         return raw_op(g, FORM("ScatterMul"), VARDEN_OUTPUTS(w, rows, FLOAT(g, 3)));
-    case 3:
+    case ADD_ELEMENTS:
         return raw_op(g, FORM("ScatterNdAdd"),
                       VARDEN_OUTPUTS(w, some_elements(g), FLOATS(g, 1, 2, 3, 4)));
-    case 4:
+    case SKIP_BAD_ROWS:
         b = VD_BEGIN(g, FORM("ScatterNdSub"), w, VD_INT32S(g, 900, ROWS, 4),
                      ramp(g, VARDEN_INTS(3, COLUMNS)));
         varden_attr_string(b, "bad_indices_policy", "IGNORE");
         return varden_build_finish(b);
-    case 5:
+    case DENSE_RULE:
         b = VD_BEGIN(g, FORM("ApplyMomentum"), w, slot, FLOAT(g, 0.5), ramp(g, SIZE),
                      FLOAT(g, 0.9));
         varden_attr_bool(b, "use_nesterov", true);
         return varden_build_finish(b);
-    case 6:
+    case SPARSE_RULE:
         return raw_op(g, FORM("SparseApplyAdagrad"),
                       VARDEN_OUTPUTS(w, slot, FLOAT(g, 0.5), ramp(g, VARDEN_INTS(3, COLUMNS)),
                                      VD_INT32S(g, 900, 4, 901)));
@@ -493,12 +506,12 @@ static void restart_with(void **state, const char *jobs)
 
 static void a_checkpoint_restores_on_any_number_of_tasks(void **state)
 {
-    enum { ADAM = 3 * USES + SPARSE };
+    enum { SPARSE_ADAM = ADAM * USES + SPARSE };
     test_folder *folder = test_folder_new();
     const char *prefixes[] = {test_folder_file(folder, "split"), test_folder_file(folder, "whole")};
     const char *continued = NULL;
     for (int is_whole = 0; is_whole < 2; is_whole++) {
-        model m = new_model(state, is_whole ? VARDEN_WHOLE : 0, ADAM);
+        model m = new_model(state, is_whole ? VARDEN_WHOLE : 0, SPARSE_ADAM);
         varden_op *step = training(&m);
         initialize(&m);
         client_run(m.c, step);
@@ -509,7 +522,7 @@ static void a_checkpoint_restores_on_any_number_of_tasks(void **state)
     }
     restart_with(state, JOBS);
     for (int i = 0; i < 3; i++) { /* Split to split, whole to split, and split to whole. */
-        model m = new_model(state, i == 2 ? VARDEN_WHOLE : 0, ADAM);
+        model m = new_model(state, i == 2 ? VARDEN_WHOLE : 0, SPARSE_ADAM);
         varden_op *step = training(&m);
         assert_succeeds(
             m.c, varden_restore(client_session(m.c), prefixes[i % 2], VARDEN_NONE, m.c->status));
@@ -519,7 +532,7 @@ static void a_checkpoint_restores_on_any_number_of_tasks(void **state)
 
     const char *lost = test_folder_file(folder, "split.data-00001-of-00002");
     assert_int_equal(unlink(lost), 0);
-    model m = new_model(state, 0, ADAM);
+    model m = new_model(state, 0, SPARSE_ADAM);
     training(&m);
     const char *before = digest_of(m.c);
     assert_int_not_equal(varden_restore(m.c->session, prefixes[0], VARDEN_NONE, m.c->status),

@@ -112,7 +112,7 @@ strike() {
     fi
 }
 
-# play SEED
+# play SEED HASTE: if the run ends before any fault, it is played again in more haste.
 play() {
     RANDOM=$1
     local workers=$((RANDOM % 4 + 1)) count=$((RANDOM % 4 + 1)) i
@@ -122,18 +122,22 @@ play() {
     for ((i = 0; i < count; i++)); do
         local tasks=(master-0 ps-0 ps-1 "worker-$((RANDOM % workers))")
         local task=${tasks[RANDOM % 4]} kind=${kinds[RANDOM % 8]} when=$((RANDOM % 3)) luck=$RANDOM
-        if ((when == 0 && i == 0)); then
+        if ((i == 0 && (when == 0 || $2 > 4))); then
             # Initialization ends the start-up, so the later moments are the likelier.
-            pause $((start_ms - start_ms * (luck % 100) ** 2 / 10000))
+            pause $(((start_ms - start_ms * (luck % 100) ** 2 / 10000) / $2))
         elif ((when == 1)); then
             await is_snapshotting
         else
             await has_trained
-            pause $((luck % (training_ms / count + 1)))
+            pause $((luck % (training_ms / count / $2 + 1)))
         fi
         strike "$task" "$kind" $((luck % 1500))
     done
-    finish "$story"
+    if [[ $story != *';'* ]] && (($2 < 64)); then
+        finish '' >/dev/null && play "$1" $(($2 * 2))
+    else
+        finish "$story"
+    fi
 }
 
 for workers in 1 2 3 4; do
@@ -147,7 +151,7 @@ done
 
 same=0 restarts=0
 for ((seed = first; seed < first + schedules; seed++)); do
-    if play "$seed"; then ((++same, restarts += $(value restarts), 1)); fi
+    if play "$seed" 1; then ((++same, restarts += $(value restarts), 1)); fi
 done
 echo "$same of $schedules schedules gave the same model, after $restarts restarts."
 echo "Kills: ${faults[kill]}, pauses: ${faults[pause]}, freezes: ${faults[freeze]}." \

@@ -298,6 +298,7 @@ static varden_server_options *server_options(const vd_task *task)
 vd_code vd_start_served_task(vd_task *task, vd_error *err)
 {
     signal(SIGPIPE, SIG_IGN); /* Losing the reader of its log is no reason to lose a task. */
+    signal(SIGXFSZ, SIG_IGN); /* Nor is a file that grows past its limit. */
     varden_server_options *options = server_options(task);
     varden_status *status = varden_status_new();
     vd_code rc = set_server_flags(options, task->flags, err);

@@ -2,6 +2,7 @@
 #include <glob.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "tests/support/client_cluster.h"
@@ -53,9 +54,9 @@ static fixture *start(void **state, varden_mode mode, bool has_folder)
     f->sum = variable_on(g, "/job:ps/task:1", "sum", FLOAT(g, 0), 0);
     varden_output *w = variable_on(g, "/job:ps/task:0", "w", FLOATS(g, 0.3F, -0.7F), 0);
     varden_output *row = varden_table_lookup(
-        g, varden_table(g, "table", 2, varden_init_normal(g, 0, 1), NULL),
+        g, varden_table(g, "table", 2, varden_init_normal(g, 0, 1), NULL, 0),
         varden_add(g, step, varden_trainer_replica(f->trainer)));
-    varden_output *loss = varden_add(g, f->sum, varden_l2_loss(g, varden_tanh(g, varden_mul(g, w, row))));
+    varden_output *loss = varden_add(g, f->sum, varden_l2_loss(g, varden_call(g, "Tanh", VARDEN_OUTPUTS(varden_mul(g, w, row)))));
     varden_trainer_minimize(f->trainer, varden_sgd(g, FLOAT(g, 1)), loss, VARDEN_NONE);
     assert_succeeds(f->c, varden_trainer_enlist(f->trainer, client_session(f->c), f->c->status));
     return f;

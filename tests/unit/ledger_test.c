@@ -193,13 +193,13 @@ static void a_capture_is_of_exactly_its_step(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        BENCH_TEST(a_sync_step_does_not_depend_on_arrival_order),
-        BENCH_TEST(repeats_and_late_gradients_are_ignored),
-        BENCH_TEST(rows_are_merged_across_replicas),
-        BENCH_TEST(a_bad_gradient_does_not_shut_out_a_good_one),
-        BENCH_TEST(other_modes_apply_each_turn_once),
-        BENCH_TEST(an_older_epoch_or_run_cannot_write),
-        BENCH_TEST(a_capture_is_of_exactly_its_step),
+        bench_test(a_sync_step_does_not_depend_on_arrival_order),
+        bench_test(repeats_and_late_gradients_are_ignored),
+        bench_test(rows_are_merged_across_replicas),
+        bench_test(a_bad_gradient_does_not_shut_out_a_good_one),
+        bench_test(other_modes_apply_each_turn_once),
+        bench_test(an_older_epoch_or_run_cannot_write),
+        bench_test(a_capture_is_of_exactly_its_step),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -75,12 +75,28 @@ static bool counts_for_itself(const varden_trainer *t)
     return t->mode == VARDEN_ASYNC && !is_enlisted(t);
 }
 
-/* What is left of its patience, or 0 for no limit. */
+static bool is_out_of_patience(const varden_trainer *t)
+{
+    return t->failing_since && t->patience_ms &&
+           (vd_now() - t->failing_since) / VD_MILLISECOND >= t->patience_ms;
+}
+
+/* For one attempt to recover, or 0 for no limit. Even the last gets long enough to learn a cause.
+ */
 static int64_t milliseconds_left(const varden_trainer *t)
 {
     if (!t->failing_since || !t->patience_ms)
         return 0;
-    return VD_MAX(t->patience_ms - (vd_now() - t->failing_since) / VD_MILLISECOND, 1);
+    return VD_MAX(t->patience_ms - (vd_now() - t->failing_since) / VD_MILLISECOND, 1000);
+}
+
+static vd_code give_up(const varden_trainer *t, vd_error *err)
+{
+    err->code = VD_UNAVAILABLE;
+    vd_error_wrap(err, err->code, "the cluster has not recovered in %g seconds",
+                  (double)t->patience_ms / 1e3);
+    vd_error_append(err, ". It began with: %s", t->first_failure.message);
+    return err->code;
 }
 
 static vd_code enter(varden_trainer *t, varden_status *status)
@@ -108,6 +124,7 @@ static void note_failure(varden_trainer *t, const vd_error *why)
 {
     if (!t->failing_since) {
         t->failing_since = vd_now();
+        t->first_failure = *why;
         vd_log("trainer", "will join the cluster again after: %s", why->message);
     }
     t->must_recover = true;
@@ -125,11 +142,12 @@ static vd_code recover(varden_trainer *t, varden_status *status)
         t->must_recover = false;
         if (rc == VD_OK && t->next.replica < 0 && t->next.step < t->steps)
             rc = take_turn(t, &(request){0}, &t->first, status);
-        if (rc != VD_OK && milliseconds_left(t) == 1)
-            return vd_error_wrap(&status->error, rc, "the cluster has not recovered in %g seconds",
-                                 (double)t->patience_ms / 1e3);
-        if (!is_passing(rc))
+        if (rc == VD_OK && t->next.replica < 0) /* Training is over, so no batch will say so. */
+            t->failing_since = 0;
+        if (!is_passing(rc) && !(rc == VD_DEADLINE_EXCEEDED && t->failing_since))
             return rc;
+        if (is_out_of_patience(t))
+            return give_up(t, &status->error);
         note_failure(t, &status->error);
         nanosleep(&(struct timespec){0, VD_MIN(attempt, 10) * 20 * VD_MILLISECOND}, NULL);
     }
@@ -245,8 +263,8 @@ varden_code vd_trainer_confirm(varden_trainer *trainer, varden_status *status)
             return (varden_code)status->error.code;
     }
     note_failure(trainer, &status->error);
-    if (milliseconds_left(trainer) == 1)
-        return (varden_code)(status->error.code = VD_UNAVAILABLE);
+    if (is_out_of_patience(trainer))
+        return (varden_code)give_up(trainer, &status->error);
     status->error.code = VD_ABORTED;
     return VARDEN_ABORTED;
 }

@@ -37,6 +37,7 @@ struct varden_trainer {
     /* For a worker that has enlisted. */
     int64_t patience_ms, lost;
     vd_time failing_since; /* 0 since the last batch that went through. */
+    vd_error first_failure;
     bool must_recover;
 };
 

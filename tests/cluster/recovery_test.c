@@ -45,7 +45,10 @@ static fixture *start(void **state, varden_mode mode, bool has_folder)
 {
     fixture *f = *state;
     if (has_folder)
-        memcpy(f->flags, WORDS("--state-dir", test_folder_file(f->folder, "state"), "--snapshot-seconds", "0"), sizeof f->flags);
+        memcpy(
+            f->flags,
+            WORDS("--state-dir", test_folder_file(f->folder, "state"), "--snapshot-seconds", "0"),
+            sizeof f->flags);
     test_cluster_start_all(f->cluster, f->flags);
     varden_graph *g = f->c->g;
     varden_place_variables(g, "ps", VARDEN_ROUND_ROBIN);
@@ -53,10 +56,12 @@ static fixture *start(void **state, varden_mode mode, bool has_folder)
     varden_output *step = varden_trainer_step(f->trainer);
     f->sum = variable_on(g, "/job:ps/task:1", "sum", FLOAT(g, 0), 0);
     varden_output *w = variable_on(g, "/job:ps/task:0", "w", FLOATS(g, 0.3F, -0.7F), 0);
-    varden_output *row = varden_table_lookup(
-        g, varden_table(g, "table", 2, varden_init_normal(g, 0, 1), NULL, 0),
-        varden_add(g, step, varden_trainer_replica(f->trainer)));
-    varden_output *loss = varden_add(g, f->sum, varden_l2_loss(g, varden_call(g, "Tanh", VARDEN_OUTPUTS(varden_mul(g, w, row)))));
+    varden_output *row =
+        varden_table_lookup(g, varden_table(g, "table", 2, varden_init_normal(g, 0, 1), NULL, 0),
+                            varden_add(g, step, varden_trainer_replica(f->trainer)));
+    varden_output *loss = varden_add(
+        g, f->sum,
+        varden_l2_loss(g, varden_call(g, "Tanh", VARDEN_OUTPUTS(varden_mul(g, w, row)))));
     varden_trainer_minimize(f->trainer, varden_sgd(g, FLOAT(g, 1)), loss, VARDEN_NONE);
     assert_succeeds(f->c, varden_trainer_enlist(f->trainer, client_session(f->c), f->c->status));
     return f;
@@ -92,7 +97,8 @@ static void restart(fixture *f, const char *job, int task)
 
 static void assert_logged(fixture *f, const char *text)
 {
-    assert_contains(test_process_output(test_cluster_process(f->cluster, "master", 0), TEST_STDERR), text);
+    assert_contains(test_process_output(test_cluster_process(f->cluster, "master", 0), TEST_STDERR),
+                    text);
 }
 
 /* Trains to the end from `first_step`, and then once more from the start, undisturbed. */
@@ -181,7 +187,8 @@ static void a_snapshot_that_one_ps_cannot_write_does_not_count(void **state)
     snapshot_at(f, 2);
     assert_succeeds(f->c, train_to(f, 5));
     const struct rlimit full = {100, 100};
-    assert_int_equal(prlimit(test_cluster_process(f->cluster, "ps", 1)->pid, RLIMIT_FSIZE, &full, NULL), 0);
+    assert_int_equal(
+        prlimit(test_cluster_process(f->cluster, "ps", 1)->pid, RLIMIT_FSIZE, &full, NULL), 0);
     assert_int_not_equal(varden_session_snapshot(f->c->session, f->c->status), VARDEN_OK);
     assert_logged(f, "snapshot 2 failed, so the previous snapshot stands");
     restart(f, "ps", 1);
@@ -245,6 +252,6 @@ int main(void)
         TEST(stale_training_applies_every_replicas_gradient),
         TEST(an_empty_ps_is_not_initialized_beside_a_trained_one),
         TEST(a_ps_that_never_returns_ends_in_an_error_that_names_it),
-        };
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

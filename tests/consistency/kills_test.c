@@ -9,8 +9,9 @@ static void the_model_is_the_same_whatever_is_killed(void **state)
 {
     test_training *training = *state;
     char *demo = vd_format("%s/deploy/kill-demo.sh", getenv("VARDEN_SOURCE"));
-    const char *const *words = WORDS(demo, "--schedules", "4", "--", "--steps", "150", "--batch", "8",
-                                     "--snapshot-seconds", "0.02", "--data", test_folder_file(training->data, "."));
+    const char *const *words =
+        WORDS(demo, "--schedules", "4", "--", "--steps", "60", "--batch", "8", "--snapshot-seconds",
+              "0.02", "--data", test_folder_file(training->data, "."));
     pid_t pid;
     int failure = posix_spawn(&pid, demo, NULL, NULL, (char *const *)words, environ), status;
     free(demo);

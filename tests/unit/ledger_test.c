@@ -57,7 +57,8 @@ static vd_code reach(kernel_bench *b, vd_ledger *ledger, vd_turn at)
 static vd_ledger *started(kernel_bench *b)
 {
     vd_ledger *ledger = kept(b, vd_ledger_of(kept(b, vd_store_new()), "ps0"));
-    assert_ok(vd_ledger_turn_over(ledger, 0, (vd_ledger_state){EPOCH}, NULL, NULL, &b->err), &b->err);
+    assert_ok(vd_ledger_turn_over(ledger, 0, (vd_ledger_state){EPOCH}, NULL, NULL, &b->err),
+              &b->err);
     assert_ok(reach(b, ledger, turn(VD_MODE_SYNC, FIRST, -1)), &b->err);
     return ledger;
 }
@@ -187,7 +188,8 @@ static void a_capture_is_of_exactly_its_step(void **state)
     assert_ok(vd_ledger_capture(ledger, &held, store, &image, &progress, &b->err), &b->err);
     vd_unref(image);
     assert_all(&w, 9);
-    assert_int_equal(vd_ledger_capture(ledger, &past, store, &image, &progress, &b->err), VD_ABORTED);
+    assert_int_equal(vd_ledger_capture(ledger, &past, store, &image, &progress, &b->err),
+                     VD_ABORTED);
 }
 
 int main(void)

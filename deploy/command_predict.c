@@ -7,6 +7,11 @@
 #include "deploy/tabular/network.h"
 #include "deploy/tabular/scoring.h"
 
+/* The rows on which a feature has a value that training never saw. */
+typedef struct {
+    int64_t count, first;
+} novelty;
+
 typedef struct {
     const char *folder, *data;
     vd_dialect dialect;
@@ -21,7 +26,8 @@ typedef struct {
     varden_output *wide_rows;
     vd_encoder encoder;
     vd_bags bags;
-    int64_t rows, *unseen; /* For each feature: on how many rows training never saw its value. */
+    int64_t rows;
+    novelty *unseen; /* For each feature. */
 } prediction;
 
 static vd_code read_description(prediction *p, vd_model_kind *kind, vd_error *err)
@@ -92,24 +98,33 @@ static vd_code count_unseen(prediction *p, vd_error *err)
     varden_tensor *result;
     VD_TRY(vd_network_run(&p->network, p->session, &p->bags, p->wide_rows, &result, err));
     const float *values = varden_tensor_data(result);
-    for (size_t i = 0; i < p->bags.terms.count; i++)
-        p->unseen[p->bags.terms.items[i].feature] += values[i * p->schema.classes.count] == 0;
+    const vd_term *term = p->bags.terms.items;
+    for (size_t row = 0; row < p->bags.bags.count; row++) {
+        for (int i = 0; i < p->bags.bags.items[row].terms; i++, term++) {
+            novelty *unseen = &p->unseen[term->feature];
+            if (*values == 0 && !unseen->count++)
+                unseen->first = p->rows + (int64_t)row + 1;
+            values += p->schema.classes.count;
+        }
+    }
     varden_tensor_free(result);
     return VD_OK;
 }
 
-static void warn_of_unseen(const prediction *p)
+static void note_unseen(const prediction *p)
 {
-    for (size_t i = 0; i < p->schema.features.count; i++) {
+    enum { MOST_NOTES = 10 };
+    for (size_t i = 0, notes = 0; i < p->schema.features.count && notes < MOST_NOTES; i++) {
         vd_column column = p->schema.features.items[i];
-        if (column.is_number || 2 * p->unseen[i] <= p->rows)
+        if (column.is_number || !p->unseen[i].count)
             continue;
         column.position = p->encoder.positions[i];
-        vd_log("predict",
-               "warning: %s of %s has a value that training never saw on %lld of %lld rows; is it "
-               "written as in the training file?",
-               vd_column_title(p->schema.arena, &column), p->data, (long long)p->unseen[i],
-               (long long)p->rows);
+        vd_log(
+            "predict",
+            "note: %s has a value that training never saw in %lld of %lld rows, first in row %lld",
+            vd_column_title(p->schema.arena, &column), (long long)p->unseen[i].count,
+            (long long)p->rows, (long long)p->unseen[i].first);
+        notes++;
     }
 }
 
@@ -118,10 +133,13 @@ static vd_code predict_bags(prediction *p, vd_error *err)
     varden_tensor *result;
     VD_TRY(vd_network_run(&p->network, p->session, &p->bags, p->network.logits, &result, err));
     const float *logits = varden_tensor_data(result);
-    for (size_t i = 0; i < p->bags.bags.count; i++, p->rows++)
+    for (size_t i = 0; i < p->bags.bags.count; i++)
         print_row(p, logits + i * p->schema.classes.count);
     varden_tensor_free(result);
-    return p->schema.is_libsvm ? VD_OK : count_unseen(p, err);
+    if (!p->schema.is_libsvm)
+        VD_TRY(count_unseen(p, err));
+    p->rows += (int64_t)p->bags.bags.count;
+    return VD_OK;
 }
 
 static vd_code predict(prediction *p, vd_error *err)
@@ -143,7 +161,7 @@ static vd_code predict(prediction *p, vd_error *err)
             break;
         VD_TRY(predict_bags(p, err));
     }
-    warn_of_unseen(p);
+    note_unseen(p);
     return VD_OK;
 }
 

@@ -2,17 +2,18 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "api/internal.h"
 #include "common/formats/files.h"
 #include "deploy/json_file.h"
+#include "master/export.h"
 
 #define DESCRIPTION "model.json"
 #define FORMAT "varden model"
 #define CHECKPOINT_STEM "model-"
-enum { VERSION = 1 };
+enum { VERSION = 1, ANSWER_MS = 60000 };
 
 static vd_code load(const char *path, json_t **description, vd_error *err)
 {
@@ -88,21 +89,8 @@ static void remove_checkpoint(const char *folder, const char *name)
     closedir(files);
 }
 
-static vd_code save(vd_arena *arena, const char *folder, const char *name, varden_session *session,
-                    vd_error *err)
-{
-    VD_TRY(vd_make_folder(folder, err));
-    char *whole = realpath(folder, NULL); /* The ps tasks may have another working folder. */
-    if (!whole)
-        return vd_file_error(err, "write to", folder);
-    varden_status status = {0};
-    varden_save(session, vd_arena_format(arena, "%s/%s", whole, name), VARDEN_NONE, &status);
-    free(whole);
-    return vd_status_error(&status, err);
-}
-
-vd_code vd_model_folder_write(const char *folder, const vd_task *task, varden_session *session,
-                              const char *digest, json_t *description, vd_error *err)
+vd_code vd_model_folder_write(const char *folder, const vd_task *task, const char *digest,
+                              json_t *description, vd_error *err)
 {
     vd_arena *arena = vd_arena_new();
     const char *path = vd_arena_format(arena, "%s/" DESCRIPTION, folder);
@@ -112,7 +100,9 @@ vd_code vd_model_folder_write(const char *folder, const vd_task *task, varden_se
                               "checkpoint", name, "seed", (json_int_t)task->seed);
     json_object_update_new(whole, description);
     bool replaces = load(path, &earlier, &(vd_error){0}) == VD_OK;
-    vd_code rc = save(arena, folder, name, session, err);
+    vd_export_source cluster = {varden_server_target(task->server), task->flags->tls, ANSWER_MS};
+    vd_code rc = vd_export_cluster(&cluster, vd_arena_format(arena, "%s/%s", folder, name),
+                                   &(int64_t){0}, err);
     if (rc == VD_OK)
         rc = vd_json_file_write(path, whole, err);
     if (rc == VD_OK && replaces && strcmp(checkpoint_name(earlier), name) != 0)

@@ -11,10 +11,10 @@
 /* Whether a model could be written there. It changes nothing. */
 VD_NODISCARD vd_code vd_model_folder_check(const char *folder, vd_error *err);
 
-/* Saves the cluster's variables, whose digest is `digest`. Takes the reference to `description`. */
+/* Gathers the cluster's variables, whose digest is `digest`. Takes the reference to `description`.
+ */
 VD_NODISCARD vd_code vd_model_folder_write(const char *folder, const vd_task *task,
-                                           varden_session *session, const char *digest,
-                                           json_t *description, vd_error *err);
+                                           const char *digest, json_t *description, vd_error *err);
 
 /* The caller owns the description, and frees the checkpoint's prefix. */
 VD_NODISCARD vd_code vd_model_folder_read(const char *folder, json_t **description,

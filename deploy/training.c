@@ -185,7 +185,7 @@ static vd_code write_model(training *run, const vd_outcome *outcome, vd_error *e
 {
     if (!run->recipe->out || run->worker != 0)
         return VD_OK;
-    return vd_model_folder_write(run->recipe->out, run->task, run->session, outcome->final_digest,
+    return vd_model_folder_write(run->recipe->out, run->task, outcome->final_digest,
                                  run->workload->kind->describe(run->workload), err);
 }
 

@@ -77,11 +77,10 @@ static vd_code measure_line(vd_lines *lines, size_t *length, vd_error *err)
     }
 }
 
-static vd_code refuse_encoding(const vd_lines *lines, vd_error *err)
+static vd_code refuse_encoding(const vd_lines *lines, const char *fault, vd_error *err)
 {
     return vd_fail_at(err, lines->path, lines->number,
-                      "this is not UTF-8 text: save the file as CSV in UTF-8, or convert it with "
-                      "iconv");
+                      "%s: save the file as CSV in UTF-8, or convert it with iconv", fault);
 }
 
 static vd_code compose(vd_lines *lines, const char *text, size_t length, vd_error *err)
@@ -97,7 +96,7 @@ static vd_code compose(vd_lines *lines, const char *text, size_t length, vd_erro
     }
     return utf8proc_map((const uint8_t *)text, (utf8proc_ssize_t)length, (uint8_t **)&lines->line,
                         UTF8PROC_STABLE | UTF8PROC_COMPOSE) < 0
-               ? refuse_encoding(lines, err)
+               ? refuse_encoding(lines, "this is not UTF-8 text", err)
                : VD_OK;
 }
 
@@ -113,7 +112,7 @@ vd_code vd_lines_next(vd_lines *lines, char **line, vd_error *err)
     const char *start = lines->bytes + lines->next, *end = start + length;
     lines->number++;
     if (!*end && lines->next + length < lines->size)
-        return refuse_encoding(lines, err);
+        return refuse_encoding(lines, "there is a NUL byte, as in UTF-16 or a workbook", err);
     lines->next += length + (*end != '\0') + (*end == '\r' && end[1] == '\n');
 
     /* Files that were joined together have a mark at the start of each. */

@@ -53,11 +53,12 @@ static void add_term(vd_bags *bags, size_t feature, term_kind kind, uint64_t whi
 
 static void add_number(vd_bags *bags, const vd_schema *schema, size_t feature, double value)
 {
+    const vd_column *column = &schema->features.items[feature];
+    value = isnan(value) ? column->stand_in : value;
     if (isnan(value)) {
         add_term(bags, feature, MISSING, 0, 1);
         return;
     }
-    const vd_column *column = &schema->features.items[feature];
     size_t bucket = 0, buckets = column->boundaries.count + 1;
     for (size_t end = buckets - 1; bucket < end;) {
         size_t middle = (bucket + end) / 2;

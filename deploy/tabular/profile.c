@@ -1,10 +1,11 @@
 #include "deploy/tabular/profile.h"
 
 #include <math.h>
+#include <utf8proc.h>
 
 #include "common/hash.h"
 
-enum { LOWEST_KEPT = 256 };
+enum { LOWEST_KEPT = 256, LONGEST_CODE = 2 };
 
 void vd_profile_end(vd_profile *profile)
 {
@@ -13,12 +14,35 @@ void vd_profile_end(vd_profile *profile)
     free(profile->lowest.items);
 }
 
+/* In lower case, with plain letters and spaces for their typographic forms. The caller frees it. */
+static char *fold(const char *text)
+{
+    char *folded = vd_strdup(text), *c = folded;
+    for (; *c && (unsigned char)*c < 0x80; c++)
+        *c = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
+    if (*c) { /* Only now, as this is many times slower. */
+        free(folded);
+        folded = (char *)utf8proc_NFKC_Casefold((const uint8_t *)text);
+    }
+    if (!folded)
+        vd_out_of_memory();
+    return folded;
+}
+
 uint64_t vd_text_hash(const char *cell)
 {
-    size_t digits = strspn(cell, "-0123456789");
+    if (vd_cell_is_missing(cell))
+        return 0;
+    size_t length = strlen(cell), digits = strspn(cell, "-0123456789");
     if (digits && !strcmp(cell + digits, ".0"))
         return vd_hash(cell, digits, 0);
-    return vd_hash(cell, vd_cell_is_missing(cell) ? 0 : strlen(cell), 0);
+    if (length <= LONGEST_CODE) /* Here case is likely to mean something, as in Aa and AA. */
+        return vd_hash(cell, length, 0);
+    char *folded = fold(cell);
+    length = strlen(folded);
+    uint64_t hash = vd_hash(folded, length - (length && folded[length - 1] == '.'), 0);
+    free(folded);
+    return hash;
 }
 
 void vd_profile_add_number(vd_profile *profile, double value)
@@ -141,5 +165,6 @@ bool vd_profile_fit_numbers(vd_profile *profile, vd_arena *arena, vd_column *col
     column->is_number = true;
     choose_boundaries(values, count, arena, column);
     choose_scale(values, count, column);
+    column->stand_in = profile->missing ? NAN : values[count / 2];
     return column->boundaries.count || profile->missing;
 }

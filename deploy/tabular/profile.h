@@ -28,7 +28,8 @@ void vd_profile_add_number(vd_profile *profile, double value);
 /* Sets the column's scale and buckets. False if it holds a single value, and so tells nothing. */
 bool vd_profile_fit_numbers(vd_profile *profile, vd_arena *arena, vd_column *column);
 
-/* The same for all ways to write a missing value, and for "12" and "12.0". */
+/* The same for all ways to write a missing value, for "12" and "12.0", and for "Rome" and "ROME.".
+ */
 uint64_t vd_text_hash(const char *cell);
 
 #endif

@@ -69,8 +69,9 @@ static json_t *pack_column(const vd_column *column)
     for (size_t i = 0; i < column->boundaries.count; i++)
         json_array_append_new(boundaries, json_real(column->boundaries.items[i]));
     json_object_set_new(packed, "number",
-                        json_pack("{s:f,s:f,s:o}", "mean", column->mean, "deviation",
-                                  column->deviation, "boundaries", boundaries));
+                        json_pack("{s:f,s:f,s:o*,s:o}", "mean", column->mean, "deviation",
+                                  column->deviation, "stand_in", json_real(column->stand_in),
+                                  "boundaries", boundaries));
     return packed;
 }
 
@@ -90,7 +91,7 @@ static bool unpack_column(json_t *packed, vd_schema *schema, vd_column *column)
 {
     const char *name;
     json_t *number = NULL, *boundaries;
-    *column = (vd_column){0};
+    *column = (vd_column){.stand_in = NAN};
     if (json_unpack(packed, "{s:s,s:i,s?o}", "name", &name, "position", &column->position, "number",
                     &number) ||
         column->position < 0 || column->position >= schema->width)
@@ -99,8 +100,8 @@ static bool unpack_column(json_t *packed, vd_schema *schema, vd_column *column)
     column->is_number = number;
     if (!number)
         return true;
-    if (json_unpack(number, "{s:F,s:F,s:o}", "mean", &column->mean, "deviation", &column->deviation,
-                    "boundaries", &boundaries))
+    if (json_unpack(number, "{s?F,s:F,s:F,s:o}", "stand_in", &column->stand_in, "mean",
+                    &column->mean, "deviation", &column->deviation, "boundaries", &boundaries))
         return false;
     double previous = -INFINITY;
     for (size_t i = 0; i < json_array_size(boundaries); i++) {

@@ -17,6 +17,8 @@ typedef struct {
     int position;     /* In the training file, from 0; or a libsvm index. */
     bool is_number;
     double mean, deviation;
+    double
+        stand_in; /* For a missing number, if training saw none and so cannot weigh it; or NaN. */
     VD_VEC(double) boundaries; /* Rising. A bucket starts at each. */
 } vd_column;
 

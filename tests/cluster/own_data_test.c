@@ -193,9 +193,9 @@ static void a_model_of_version_1_still_predicts(void **state)
         assert_near(strtod(comma + 1, NULL), wanted[i], 1e-4);
     }
 
-    path = test_folder_write(f->folder, "shouted.csv", "RED,1,1\n", 8);
+    path = test_folder_write(f->folder, "new.csv", "RED,1,1\npink,1,1\n", 17);
     assert_contains(run(f, 0, TEST_STDERR, WORDS("predict", "--model", model, "--data", path)),
-                    "a value that training never saw on 1 of 1 rows");
+                    "a value that training never saw in 1 of 2 rows, first in row 2");
 }
 
 int main(void)

@@ -91,6 +91,7 @@ static const char *const same_tables[][2] = {
     {CLEAN, "4"},
     {CLEAN, "LABEL"},
     {ROWS, "4"},
+    {"39,ZÜRICH,1234.5,yes\n50,paris.,0.25,no\n?,Ｐａｒｉｓ,-3.5,yes\n7,?,8,no\n", "4"},
     {"\xef\xbb\xbf" CLEAN, "label"},
     {"\xef\xbb\xbf" ROWS, "4"},
     {"Customers, by age\n\n" CLEAN, "label"},
@@ -146,6 +147,18 @@ static void other_files_are_matched_by_name_or_else_by_position(void **state)
     assert_int_equal(hash_of_bags(&f->bags), clean);
 }
 
+static void a_number_that_was_never_missing_counts_as_its_median(void **state)
+{
+    fixture *f = *state;
+    trained_on(f, "train.csv", "yes,1,a\nno,2,b\nyes,9,b\n", "1");
+    assert_ok(encode(f, "2,b", false), &f->err);
+    uint64_t median = hash_of_bags(&f->bags);
+    assert_ok(encode(f, "?,b", false), &f->err);
+    assert_int_equal(hash_of_bags(&f->bags), median);
+    assert_ok(encode(f, "2,B", false), &f->err);
+    assert_true(hash_of_bags(&f->bags) != median);
+}
+
 static void faults_in_a_training_file_give_its_name_and_line(void **state)
 {
     fixture *f = *state;
@@ -189,7 +202,7 @@ static void faults_in_a_training_file_give_its_name_and_line(void **state)
         assert_error(survey(f, cases[i][0], cases[i][1]), &f->err, VD_INVALID_ARGUMENT,
                      cases[i][2]);
     assert_error(survey_path(f, test_folder_write(f->folder, "wide.csv", "a\0,\0y\0", 6), "y"),
-                 &f->err, VD_INVALID_ARGUMENT, "wide.csv:1: this is not UTF-8");
+                 &f->err, VD_INVALID_ARGUMENT, "wide.csv:1: there is a NUL");
 }
 
 static void faults_in_a_test_file_give_its_name_and_line(void **state)
@@ -310,6 +323,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(every_way_to_write_a_table_gives_the_same_input),
         TEST(other_files_are_matched_by_name_or_else_by_position),
+        TEST(a_number_that_was_never_missing_counts_as_its_median),
         TEST(faults_in_a_training_file_give_its_name_and_line),
         TEST(faults_in_a_test_file_give_its_name_and_line),
         TEST(flags_settle_what_a_file_leaves_open),

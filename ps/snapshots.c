@@ -166,6 +166,7 @@ static vd_code publish(const visit *v, const vd_snapshot *snapshot, const char *
 static vd_code write_part(vd_snapshots *folder, vd_draft *draft, const vd_snapshot *snapshot,
                           const vd_image *image, vd_error *err)
 {
+    vd_draft_bypass_cache(draft);
     VD_TRY(vd_snapshot_file_write(draft, &folder->owner, snapshot, image, err));
     VD_TRY(vd_draft_close(draft, err));
     visit v;

@@ -13,6 +13,9 @@
 /* Small enough to stay in the cache between its checksum and its copy. */
 static const size_t longest_run = 256 << 10;
 
+/* Of a write that bypasses the cache. */
+static const size_t block_bytes = 2 << 20, block_alignment = 4096;
+
 static vd_code code_of(int number)
 {
     switch (number) {
@@ -158,9 +161,46 @@ vd_code vd_draft_open(vd_arena *arena, const char *final_path, vd_draft *draft, 
     return draft->stream ? VD_OK : vd_file_error(err, "create", path);
 }
 
+void vd_draft_bypass_cache(vd_draft *draft)
+{
+    draft->block = aligned_alloc(block_alignment, block_bytes);
+    if (!draft->block)
+        vd_out_of_memory();
+    fcntl(fileno(draft->stream), F_SETFL, O_DIRECT);
+}
+
+/* What is not aligned, such as the last block, is refused as invalid and goes through the cache. */
+static void write_block(vd_draft *draft, size_t size)
+{
+    int fd = fileno(draft->stream);
+    bool is_direct = true;
+    for (size_t done = 0; done < size && !draft->failure;) {
+        ssize_t written = write(fd, draft->block + done, size - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno == EINVAL && is_direct && fcntl(fd, F_SETFL, 0) == 0)
+            is_direct = false;
+        else if (errno != EINTR)
+            draft->failure = errno;
+    }
+}
+
+static void gather(vd_draft *draft, const char *bytes, size_t size)
+{
+    for (size_t done = 0, run; done < size; done += run) {
+        size_t held = (draft->size + done) % block_bytes;
+        run = VD_MIN(size - done, block_bytes - held);
+        memcpy(draft->block + held, bytes + done, run);
+        if (held + run == block_bytes)
+            write_block(draft, block_bytes);
+    }
+}
+
 void vd_draft_write(vd_draft *draft, const void *data, size_t size)
 {
-    if (size && !draft->failure && fwrite(data, 1, size, draft->stream) != size)
+    if (draft->block)
+        gather(draft, data, size);
+    else if (size && !draft->failure && fwrite(data, 1, size, draft->stream) != size)
         draft->failure = errno;
     draft->size += size;
 }
@@ -181,22 +221,30 @@ vd_code vd_draft_check(const vd_draft *draft, vd_error *err)
     return draft->failure ? vd_file_error(err, "write", draft->path) : VD_OK;
 }
 
+static void release(vd_draft *draft)
+{
+    if (fclose(draft->stream) != 0 && !draft->failure)
+        draft->failure = errno;
+    free(draft->block);
+    draft->stream = NULL;
+    draft->block = NULL;
+}
+
 void vd_draft_abandon(vd_draft *draft)
 {
     if (!draft->stream)
         return;
-    fclose(draft->stream);
-    draft->stream = NULL;
+    release(draft);
     unlink(draft->path);
 }
 
 vd_code vd_draft_close(vd_draft *draft, vd_error *err)
 {
+    if (draft->block)
+        write_block(draft, draft->size % block_bytes);
     if (!draft->failure && (fflush(draft->stream) != 0 || fsync(fileno(draft->stream)) != 0))
         draft->failure = errno;
-    if (fclose(draft->stream) != 0 && !draft->failure)
-        draft->failure = errno;
-    draft->stream = NULL;
+    release(draft);
     if (draft->failure)
         unlink(draft->path);
     return vd_draft_check(draft, err);

@@ -50,11 +50,17 @@ typedef struct {
     FILE *stream;
     uint64_t size;
     int failure; /* The first errno. */
+    char *block; /* Gathers the bytes, if they bypass the cache. */
 } vd_draft;
 
 /* The name starts with `final_path`, and lives in `arena`. */
 VD_NODISCARD vd_code vd_draft_open(vd_arena *arena, const char *final_path, vd_draft *draft,
                                    vd_error *err);
+
+/* Optional, before the first write: sends the bytes to the disk without the kernel's cache, where
+ * the file system can. That takes a fraction of the CPU time, but each write waits for the disk. */
+void vd_draft_bypass_cache(vd_draft *draft);
+
 void vd_draft_write(vd_draft *draft, const void *data, size_t size);
 
 /* The same, and extends the CRC-32C `crc` by the bytes. */

@@ -3,7 +3,7 @@
  *
  *     build/tests/snapshot_cost [MEGABYTES]
  *
- * It writes to a folder in /tmp. The kernel's own work to flush pages is not counted. */
+ * It writes to a folder in /tmp. */
 #include <stdio.h>
 #include <string.h>
 #include <time.h>

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/formats/checksum.h"
+#include "common/formats/data_file.h"
 #include "ps/snapshot_file.h"
 #include "ps/snapshot_names.h"
 #include "tests/support/samples.h"
@@ -49,9 +50,9 @@ FILE *fopen(const char *path, const char *mode)
     return step_fails('o') ? NULL : REAL(fopen)(path, mode);
 }
 
-size_t fwrite(const void *bytes, size_t size, size_t count, FILE *stream)
+ssize_t write(int file, const void *bytes, size_t size)
 {
-    return step_fails('w') ? 0 : REAL(fwrite)(bytes, size, count, stream);
+    return step_fails('w') ? -1 : REAL(write)(file, bytes, size);
 }
 
 int fflush(FILE *stream)
@@ -215,6 +216,8 @@ static void the_newest_two_whole_ones_are_kept(void **state)
 static void a_failure_at_any_step_loses_nothing(void **state)
 {
     fixture *f = *state;
+    vd_store *large = empty_store(f->arena), *loaded = empty_store(f->arena);
+    set_variable(large, "v", sample_tensor_of(f->arena, &(uint64_t){1}, VD_I64, VD_SHAPE(600000)));
     uint64_t id = 1;
     for (int failing = 1; failing <= steps.count + 1; failing++, id += 3) {
         assert_ok(take(f, id), &f->err);
@@ -223,7 +226,7 @@ static void a_failure_at_any_step_loses_nothing(void **state)
         memset(&steps, 0, sizeof steps);
         steps.failing = failing;
         steps.is_armed = true;
-        vd_code written = write_store(f, id + 2, sample_store(f->arena, id + 2, ROWS, 0, 1));
+        vd_code written = write_store(f, id + 2, large);
         vd_code rc = written ? written : vd_snapshots_mark_whole(f->snapshots, id + 2, &f->err);
         steps.is_armed = false;
 
@@ -236,10 +239,16 @@ static void a_failure_at_any_step_loses_nothing(void **state)
             assert_string_equal(folder_text(f->arena, f->path), before);
         reopen(f);
         assert_restores(f, id + 1);
-        assert_restores(f, rc == VD_OK ? id + 2 : id);
+        if (rc != VD_OK) {
+            assert_restores(f, id);
+            continue;
+        }
+        assert_ok(restore(f, id + 2, loaded), &f->err);
+        assert_string_equal(store_text(f->arena, loaded), store_text(f->arena, large));
     }
     /* The bytes are synced before they get a name, and each name before anything relies on it. */
     assert_true(steps.failing > steps.count);
+    assert_contains(steps.letters, "owww");
     assert_string_equal(strchr(steps.letters, 'f'), "fscrdrdu");
 }
 
@@ -289,6 +298,45 @@ static void every_flipped_or_lost_byte_is_found(void **state)
 
     assert_int_equal(rename(path_of(f, 1, true), path), 0);
     assert_error(restore(f, 2, store), &f->err, VD_DATA_LOSS, "its name");
+}
+
+/* Gives every piece its right checksum, as far as the lengths lead. */
+static void reseal(uint8_t *file, size_t size)
+{
+    uint32_t crc = 0;
+    uint64_t length = 12;
+    for (size_t at = 0, piece = 0; length <= size - at && size - at - length >= 4; piece++) {
+        crc = vd_crc32c(crc, file + at, length);
+        memcpy(file + at + length, &(uint32_t){vd_crc_mask(crc)}, 4);
+        at += length + 4;
+        if (piece % 2)
+            memcpy(&length, file + at - 12, 8);
+        else
+            length = 8;
+    }
+}
+
+static void nonsense_under_right_checksums_is_survived(void **state)
+{
+    fixture *f = *state;
+    assert_ok(take(f, 1), &f->err);
+    vd_data_file file;
+    assert_ok(vd_data_file_read(path_of(f, 1, true), 1 << 20, &file, &f->err), &f->err);
+    size_t accepted = 0;
+    for (size_t at = 0; at < file.size; at++) {
+        uint8_t *changed = vd_arena_copy(f->arena, file.bytes, file.size);
+        changed[at] ^= (uint8_t)(0x81 >> at % 3);
+        reseal(changed, file.size);
+        test_folder_write(f->folder, strstr(path_of(f, 1, true), "ps-1/"), changed, file.size);
+        vd_store *store = empty_store(f->arena);
+        vd_code rc = restore(f, 1, store);
+        if (rc != VD_OK)
+            assert_contains(f->err.message, f->path);
+        else
+            accepted += *store_text(f->arena, store) != '\0';
+    }
+    assert_in_range(accepted, file.size / 4, file.size * 3 / 4);
+    free(file.bytes);
 }
 
 static void another_clusters_snapshots_are_refused(void **state)
@@ -352,6 +400,7 @@ int main(void)
         TEST(a_failure_at_any_step_loses_nothing),
         TEST(a_full_disk_leaves_the_folder_as_it_was),
         TEST(every_flipped_or_lost_byte_is_found),
+        TEST(nonsense_under_right_checksums_is_survived),
         TEST(another_clusters_snapshots_are_refused),
         TEST(an_unfinished_write_is_removed),
         TEST(version_1_still_loads),

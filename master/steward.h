@@ -3,7 +3,7 @@
 #ifndef VD_MASTER_STEWARD_H
 #define VD_MASTER_STEWARD_H
 
-#include "master/turnstile.h"
+#include "common/rpc/turnstile.h"
 #include "worker/keeper.h"
 
 typedef struct vd_steward vd_steward;

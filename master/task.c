@@ -4,6 +4,7 @@
 #include "master/coordinator.h"
 #include "master/ending.h"
 #include "master/orphans.h"
+#include "master/parameters.h"
 #include "master/services.h"
 #include "master/step.h"
 #include "worker/export_service.h"
@@ -19,6 +20,8 @@ static void tick(void *context, vd_time now)
     vd_master_tick(task->master, now);
     vd_keeper_tick(task->keeper, now);
     vd_roster_tick(task->roster, now);
+    if (task->parameters)
+        vd_parameter_service_tick(task->parameters, now);
     if (now >= task->next_tidy) {
         task->next_tidy = now + tidy_period;
         vd_worker_tidy(task->worker, now);
@@ -41,6 +44,7 @@ static vd_code serve(vd_task *task, const char *address, vd_error *err)
     vd_services_add(services, vd_state_rows, VD_STATE_METHODS, task->keeper);
     vd_add_task_service(services, worker);
     vd_add_export_service(services, task->keeper);
+    task->parameters = vd_add_parameter_service(services, task->master);
     VD_ARENA_PUSH(services->arena, &services->methods, vd_links_method(worker->transport->links));
     return vd_rpc_listen(worker->transport->rpc, address, services->methods.items,
                          services->methods.count, &task->port, err);
@@ -77,7 +81,9 @@ void vd_task_free(vd_task *task)
     vd_ticker_stop(task->ticker);
     vd_coordinator_stop(task->master->coordinator);
     vd_roster_stop(task->roster);
+    vd_parameter_service_stop(task->parameters);
     vd_worker_stop(task->worker);
+    vd_parameter_service_free(task->parameters);
     vd_coordinator_free(task->master->coordinator);
     vd_keeper_free(task->keeper);
     vd_orphans_free(task->orphans);

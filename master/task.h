@@ -13,6 +13,7 @@ typedef struct {
     struct vd_roster *roster;
     struct vd_ending *ending;
     struct vd_orphans *orphans;
+    struct vd_parameter_service *parameters; /* NULL on a task with no socket. */
     vd_services services;
     vd_ticker *ticker;
     vd_time next_tidy;

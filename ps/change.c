@@ -79,10 +79,30 @@ static vd_code apply_dense(const vd_change *const *changes, int count, int64_t d
     return rc;
 }
 
+static vd_code apply_distinct(const vd_change *change, vd_sparse_rows rows, int64_t step,
+                              vd_error *err)
+{
+    vd_table_update update = table_update(change, step);
+    return change->table ? vd_table_apply(change->table, &update, rows.ids, rows.values, err)
+                         : vd_update_rows(&change->update, rows.values, rows.ids, err);
+}
+
+/* As pull and push sends them. Such ids are distinct, and need no merging. */
+static bool is_ascending(const vd_tensor *rows)
+{
+    const int64_t *ids = rows->data;
+    bool ascends = rows->dtype == VD_I64;
+    for (int64_t i = 1; ascends && i < rows->count; i++)
+        ascends = ids[i - 1] < ids[i];
+    return ascends;
+}
+
 static vd_code apply_merged(const vd_change *const *changes, int count, int64_t divisor,
                             int64_t step, vd_error *err)
 {
     const vd_change *first = changes[0];
+    if (count == 1 && divisor == 1 && is_ascending(first->rows))
+        return apply_distinct(first, (vd_sparse_rows){first->rows, first->gradient}, step, err);
     vd_sparse_rows merged, *lists = vd_alloc(count, sizeof *lists);
     vd_code rc = VD_OK;
     for (int k = 0; k < count; k++) {
@@ -99,9 +119,7 @@ static vd_code apply_merged(const vd_change *const *changes, int count, int64_t 
         rc = vd_merge_rows(first->update.buffers, lists, count, divisor, &merged, err);
     free(lists);
     VD_TRY(rc);
-    vd_table_update update = table_update(first, step);
-    rc = first->table ? vd_table_apply(first->table, &update, merged.ids, merged.values, err)
-                      : vd_update_rows(&first->update, merged.values, merged.ids, err);
+    rc = apply_distinct(first, merged, step, err);
     vd_unref(merged.ids);
     vd_unref(merged.values);
     return rc;

@@ -26,6 +26,9 @@ void varden_client_options_set_mode(varden_client_options *options, varden_mode 
 void varden_client_options_set_staleness(varden_client_options *options, int steps);
 /* VARDEN_FLOAT16 or VARDEN_BFLOAT16: float32 values are pulled and pushed in that type. */
 void varden_client_options_set_wire_type(varden_client_options *options, varden_dtype type);
+/* Joins even if a ps has restarted empty, in order to restore a checkpoint. Until then its parts
+ * have their initial values, or zeros if those were given. */
+void varden_client_options_set_accept_loss(varden_client_options *options, bool accepts);
 
 /* `target` is "grpc://host:port", of any task. Waits for all ps tasks. `options` may be NULL. */
 varden_client *varden_client_new(const char *target, const varden_client_options *options,
@@ -35,15 +38,16 @@ varden_client *varden_client_new(const char *target, const varden_client_options
 void varden_client_free(varden_client *client);
 
 /* A client rides out a broken connection by itself. But once a ps has restarted, or somebody has
- * restored a checkpoint, calls are VARDEN_ABORTED until this one succeeds. The parameters stay
- * valid, and varden_client_step tells where to go on. */
+ * restored a checkpoint under a replica that counts steps, calls are VARDEN_ABORTED until this one
+ * succeeds. The parameters stay valid, and varden_client_step tells where to go on. */
 varden_code varden_client_rejoin(varden_client *client, varden_status *status);
 
 /* The step that this replica is at, from 0. */
 int64_t varden_client_step(const varden_client *client);
 
 /* Ends the step, in which each parameter has been pushed at most once unless the mode is
- * VARDEN_ASYNC, and waits until the mode lets this replica go on. After a timeout, call it again. */
+ * VARDEN_ASYNC, and waits until the mode lets this replica go on. After a timeout, call it again.
+ */
 varden_code varden_client_end_step(varden_client *client, varden_status *status);
 
 /* Waits for this client's transfers, and then until all replicas have come to the barrier of this

@@ -1,4 +1,4 @@
-#include "master/turnstile.h"
+#include "common/rpc/turnstile.h"
 
 typedef struct vd_passage {
     vd_object base;

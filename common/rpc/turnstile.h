@@ -1,6 +1,6 @@
 /* Lets one blocking request through at a time. It starts zeroed. Any thread. */
-#ifndef VD_MASTER_TURNSTILE_H
-#define VD_MASTER_TURNSTILE_H
+#ifndef VD_COMMON_RPC_TURNSTILE_H
+#define VD_COMMON_RPC_TURNSTILE_H
 
 #include "common/rpc/patience.h"
 

@@ -5,7 +5,9 @@
 
 #include "api/server.h"
 #include "common/wire/cluster_def.h"
+#include "master/orphans.h"
 #include "master/waiting.h"
+#include "proto/tensorflow/master.pb-c.h"
 #include "proto/varden/v1.pb-c.h"
 #include "tests/support/client.h"
 #include "tests/support/cluster.h"
@@ -18,6 +20,7 @@ typedef struct {
     test_cluster *cluster;
     test_process extra, command;
     varden_server *servers[2];
+    vd_orphans *orphans;
     client *c;
     vd_arena *arena;
     vd_error err;
@@ -38,6 +41,8 @@ static int tear_down(void **state)
     client_free(f->c);
     for (size_t i = 0; i < VD_COUNT(f->servers); i++)
         varden_server_free(f->servers[i]);
+    if (f->orphans)
+        vd_orphans_free(f->orphans);
     test_process_end(&f->extra);
     test_process_end(&f->command);
     test_cluster_free(f->cluster);
@@ -313,6 +318,50 @@ static void a_task_lists_its_waits(void **state)
     assert_int_equal(steps[1].outcome, VARDEN_CANCELLED);
 }
 
+/* Has time fly for the orphans of the server here, until it holds that many sessions. */
+static void tidy_down_to(fixture *f, size_t wanted, vd_time *now)
+{
+    vd_worker *worker = f->servers[0]->task->worker;
+    size_t count = SIZE_MAX;
+    for (int round = 0; round < 5000 && count > wanted; round++, usleep(10000)) {
+        vd_orphans_tidy(f->orphans, *now += 5 * VD_SECOND);
+        pthread_mutex_lock(&worker->mutex);
+        count = vd_map_count(&worker->sessions) - 1; /* One is always there. */
+        pthread_mutex_unlock(&worker->mutex);
+    }
+    assert_int_equal(count, wanted);
+}
+
+static void what_the_vanished_left_is_released(void **state)
+{
+    fixture *f = *state;
+    f->orphans = vd_orphans_new(start_here(f, 0)->task->master);
+    start(f, "ps", NULL);
+    client *c = f->c;
+    c->target = test_cluster_target(f->cluster, "ps", 0);
+    varden_push_device(c->g, WORKER);
+    varden_output *two = varden_sum(c->g, FLOATS(c->g, 1, 1), VARDEN_INTS(0));
+    varden_pop(c->g);
+    assert_values(c, two, 2);
+
+    vd_rpc *rpc = vd_rpc_new();
+    const char *at = test_cluster_address(f->cluster, "worker", 0);
+    vd_callee callee = {vd_channel_new(rpc, at), "the master", at};
+    Tensorflow__CreateSessionRequest request = TENSORFLOW__CREATE_SESSION_REQUEST__INIT;
+    request.graph_def = &(Tensorflow__GraphDef)TENSORFLOW__GRAPH_DEF__INIT;
+    vd_code rc = vd_ask(&callee, VD_MASTER_METHOD("CreateSession"), &request,
+                        &(vd_patience){.deadline = VD_NEVER}, NULL, NULL, NULL, &f->err);
+    vd_unref(callee.channel);
+    vd_rpc_free(rpc);
+    assert_ok(rc, &f->err);
+
+    vd_time now = vd_now();
+    tidy_down_to(f, 1, &now);
+    assert_values(c, two, 2);
+    test_cluster_kill(f->cluster, "ps", 0);
+    tidy_down_to(f, 0, &now);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -326,6 +375,7 @@ int main(void)
         TEST(servers_exit_once_every_worker_has_finished),
         TEST(stop_ends_the_tasks_that_heed_it),
         TEST(a_task_lists_its_waits),
+        TEST(what_the_vanished_left_is_released),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -179,7 +179,7 @@ static void gathered(void *context, vd_tensor **values, const vd_error *failure)
 static vd_code await(partial_run *run, vd_latch *latch, const vd_error *outcome,
                      const vd_patience *patience, vd_error *err)
 {
-    vd_patience quiet = {NULL, patience->deadline, patience->gone};
+    vd_patience quiet = {NULL, patience->deadline, patience->gone, .waits = patience->waits};
     if (vd_await(latch, &quiet, "a partial run", err) != VD_OK) {
         vd_master_step_abort(run->step, err);
         vd_latch_wait(latch, VD_NEVER);

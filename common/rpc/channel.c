@@ -93,6 +93,15 @@ vd_pulse *vd_channel_pulse(vd_channel *channel)
     return &channel->pulse;
 }
 
+bool vd_channel_is_connected(vd_channel *channel)
+{
+    pthread_mutex_lock(&channel->mutex);
+    bool is_ready = channel->current && grpc_channel_check_connectivity_state(
+                                            channel->current->channel, 0) == GRPC_CHANNEL_READY;
+    pthread_mutex_unlock(&channel->mutex);
+    return is_ready;
+}
+
 void vd_channel_disconnect(vd_channel *channel)
 {
     pthread_mutex_lock(&channel->mutex);

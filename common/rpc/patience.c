@@ -5,6 +5,7 @@
 
 #include "common/cluster.h"
 #include "common/log.h"
+#include "common/rpc/watch.h"
 
 static const vd_time first_report = 5 * VD_SECOND;
 
@@ -72,12 +73,13 @@ vd_code vd_ask_with(const vd_callee *callee, const char *path, vd_rope *request,
     q.read = read;
     q.context = context;
     vd_call_options options = {.wait_for_ready = callee->may_be_starting};
+    bool is_absent = callee->may_be_starting && !vd_channel_is_connected(callee->channel);
     vd_outgoing *call;
     VD_TRY(vd_channel_start(callee->channel, path, request, &options, answered, &q, &call, err));
 
     char what[512];
     snprintf(what, sizeof what, "%s at %s to %s", callee->name, callee->address,
-             callee->may_be_starting ? "start and answer" : "answer");
+             is_absent ? "start and answer" : "answer");
     vd_code rc = vd_await(&q.answered, patience, what, err);
     if (rc != VD_OK) {
         vd_outgoing_cancel(call);

@@ -21,6 +21,9 @@ void vd_rpc_set_peer_timeout(vd_rpc *rpc, const char *who, vd_time timeout);
  * answer there on. From one of the stream's callbacks, once. */
 void vd_stream_watch(vd_stream *stream, const char *address);
 
+/* Whether the next call will find a connection open. */
+bool vd_channel_is_connected(vd_channel *channel);
+
 /* Ends what is waiting on `address` now, with UNAVAILABLE and `reason`. */
 void vd_rpc_give_up(vd_rpc *rpc, const char *address, const char *reason);
 

@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include "api/server.h"
+#include "common/formats/data_file.h"
 #include "common/rpc/address.h"
-#include "common/rpc/tls.h"
+#include "common/rpc/runtime.h"
 #include "deploy/certs.h"
 #include "tests/support/client_cluster.h"
 #include "tests/support/folder.h"
@@ -168,6 +169,29 @@ static void an_expired_certificate_is_named(void **state)
     assert_no_session(f, expired, "expired/cert.pem expired on 2");
 }
 
+static void replace_by_file(fixture *f, char **text, const char *name)
+{
+    vd_data_file file;
+    assert_ok(vd_data_file_read(test_folder_file(f->folder, name), 1 << 16, &file, &f->err),
+              &f->err);
+    free(*text);
+    *text = vd_format("%.*s", (int)file.size, (const char *)file.bytes);
+    free(file.bytes);
+}
+
+static void a_certificate_that_expires_after_start_up_is_refused(void **state)
+{
+    fixture *f = *state;
+    assert_ok(vd_certs_issue(test_folder_file(f->folder, "old"), f->ours, -1, &f->err), &f->err);
+    assert_ok(vd_rpc_open(f->ours, &f->rpc, &f->err), &f->err);
+    replace_by_file(f, &f->rpc->tls->certificate, "old/cert.pem");
+    replace_by_file(f, &f->rpc->tls->key, "old/key.pem");
+    int port;
+    assert_ok(vd_rpc_listen(f->rpc, "127.0.0.1:0", NULL, 0, &port, &f->err), &f->err);
+    f->client->target = vd_arena_format(f->folder->arena, "grpc://127.0.0.1:%d", port);
+    assert_no_session(f, f->ours, "certificate has expired");
+}
+
 static void a_server_is_known_by_its_certificate_at_any_address(void **state)
 {
     fixture *f = *state;
@@ -211,6 +235,7 @@ int main(void)
         with_folders(tls_with_no_certificate_is_refused),
         with_folders(a_mismatch_ends_the_wait_for_a_master),
         with_folders(an_expired_certificate_is_named),
+        with_folders(a_certificate_that_expires_after_start_up_is_refused),
         with_folders(a_server_is_known_by_its_certificate_at_any_address),
         with_folders(tasks_talk_over_tls_and_name_one_that_does_not),
     };

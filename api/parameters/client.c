@@ -85,7 +85,7 @@ static vd_code enter_epoch(varden_client *client, const Varden__V1__JoinResponse
                        "The cluster now has %zu ps tasks in place of %d: make a new client",
                        joined->n_servers, client->servers);
     pthread_mutex_lock(&client->mutex);
-    vd_lines_open(client, joined->servers, (int)joined->n_servers);
+    vd_server_lines_open(client, joined->servers, (int)joined->n_servers);
     client->epoch = joined->epoch;
     pthread_mutex_unlock(&client->mutex);
     client->id = vd_random_id(); /* The new lines count their pushes from 1. */
@@ -173,7 +173,7 @@ void varden_client_free(varden_client *client)
     if (!client)
         return;
     pthread_mutex_lock(&client->mutex);
-    vd_lines_close(client);
+    vd_server_lines_close(client);
     client->is_closing = true;
     pthread_cond_signal(&client->attendant_is_wanted);
     pthread_mutex_unlock(&client->mutex);

@@ -143,16 +143,16 @@ VD_NODISCARD vd_code vd_client_keep_waiting(varden_client *client, const char *w
 
 /* lines.c: with the mutex held. */
 
-void vd_lines_open(varden_client *client, char *const *addresses, int count);
+void vd_server_lines_open(varden_client *client, char *const *addresses, int count);
 
 /* Fails all that is unanswered, and lets go of the streams that carry it. */
-void vd_lines_abandon(varden_client *client, const vd_error *why);
-void vd_lines_close(varden_client *client);
+void vd_server_lines_abandon(varden_client *client, const vd_error *why);
+void vd_server_lines_close(varden_client *client);
 
-void vd_line_send(vd_server_line *line, vd_errand *errand);
+void vd_server_line_send(vd_server_line *line, vd_errand *errand);
 
 /* Connects anew where that is due. */
-void vd_lines_tend(varden_client *client, vd_time now);
+void vd_server_lines_tend(varden_client *client, vd_time now);
 
 /* A server that cannot be reached may be back at another address, in a new epoch. This asks the
  * target now and then, and if so fails all that is unanswered and sets `epoch_is_over`. */

@@ -15,7 +15,7 @@ static void drive(varden_client *client, vd_time until)
     pthread_mutex_lock(&client->mutex);
     client->is_driven = false;
     if (client->next_retry != VD_NEVER)
-        vd_lines_tend(client, vd_now());
+        vd_server_lines_tend(client, vd_now());
 }
 
 /* Once it drives it goes on, even for a caller that waits: handing over and back would cost more.

@@ -180,7 +180,7 @@ static void connect_line(vd_server_line *line)
     }
 }
 
-void vd_line_send(vd_server_line *line, vd_errand *errand)
+void vd_server_line_send(vd_server_line *line, vd_errand *errand)
 {
     Varden__V1__Request__Operation operation = errand->request.operation;
     if (operation == VD_CLIENT_OPERATION(PUSH) || operation == VD_CLIENT_OPERATION(ASSIGN))
@@ -199,7 +199,7 @@ void vd_line_send(vd_server_line *line, vd_errand *errand)
     }
 }
 
-void vd_lines_tend(varden_client *client, vd_time now)
+void vd_server_lines_tend(varden_client *client, vd_time now)
 {
     if (now < client->next_retry)
         return;
@@ -232,7 +232,7 @@ static void probe_answered(void *context, const vd_error *status, vd_reader resp
                                          &joined, &err) == VD_OK &&
                         joined->epoch != client->epoch))) {
         client->epoch_is_over = true;
-        vd_lines_abandon(client, &over);
+        vd_server_lines_abandon(client, &over);
     }
     pthread_mutex_unlock(&client->mutex);
     vd_unref(arena);
@@ -252,14 +252,14 @@ void vd_client_probe(varden_client *client, vd_time now)
                                           NULL, probe_answered, client, NULL, &err) == VD_OK;
 }
 
-void vd_lines_abandon(varden_client *client, const vd_error *why)
+void vd_server_lines_abandon(varden_client *client, const vd_error *why)
 {
     for (int i = 0; i < client->servers; i++)
         if (client->lines[i].first)
             fail_line(&client->lines[i], why);
 }
 
-void vd_lines_close(varden_client *client)
+void vd_server_lines_close(varden_client *client)
 {
     static const vd_error closed = {VD_CANCELLED, "The client has left its servers"};
     for (int i = 0; i < client->servers; i++) {
@@ -273,9 +273,9 @@ void vd_lines_close(varden_client *client)
     client->is_probing = client->epoch_is_over = false;
 }
 
-void vd_lines_open(varden_client *client, char *const *addresses, int count)
+void vd_server_lines_open(varden_client *client, char *const *addresses, int count)
 {
-    vd_lines_close(client);
+    vd_server_lines_close(client);
     client->lines = vd_alloc((size_t)count, sizeof *client->lines);
     client->servers = count;
     for (int i = 0; i < count; i++) {

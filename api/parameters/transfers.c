@@ -43,7 +43,7 @@ void vd_transfer_send(varden_transfer *transfer)
         request->epoch = client->epoch;
         request->turn = turn;
         request->client = client->id;
-        vd_line_send(&client->lines[i], errand);
+        vd_server_line_send(&client->lines[i], errand);
     }
     pthread_mutex_unlock(&client->mutex);
 }
@@ -86,7 +86,7 @@ vd_code vd_transfer_await(varden_transfer *transfer, vd_error *err)
     if (vd_client_await(client, &(vd_awaited){until_done, explain, transfer}, true, err) != VD_OK) {
         /* Answers come in order, so whatever shares a stream with it cannot go on either. */
         pthread_mutex_lock(&client->mutex);
-        vd_lines_abandon(client, err);
+        vd_server_lines_abandon(client, err);
         pthread_mutex_unlock(&client->mutex);
     }
     if (!transfer->failure)

@@ -28,7 +28,7 @@ foreach(suite unit cluster consistency)
       ENVIRONMENT "VARDEN=${PROJECT_BINARY_DIR}/varden;VARDEN_SOURCE=${PROJECT_SOURCE_DIR}")
   endforeach()
 endforeach()
-add_dependencies(cluster_tests fit_line)
+add_dependencies(cluster_tests fit_line pull_push)
 
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(varden_bench ${bench_sources})

@@ -100,6 +100,7 @@ void bare_stream_small(void *b);
 /* The sections. `only` names one workload or figure, or is NULL. */
 void measure_limits(bare *b);
 void measure_workloads(const char *only);
+void measure_parameters(const char *only);
 void measure_growth(const char *only);
 void measure_delay(void);
 

@@ -26,13 +26,16 @@ int main(int argc, char **argv)
     }
     if (wanted(section, "workloads") && ++ran)
         measure_workloads(only);
+    if (wanted(section, "parameters") && ++ran)
+        measure_parameters(only);
     if (wanted(section, "growth") && ++ran)
         measure_growth(only);
     /* Last, since it leaves this thread in another network. */
     if (wanted(section, "delay") && ++ran)
         measure_delay();
     if (!ran)
-        fputs("Usage: tests/bench/run.sh [limits | workloads [NAME] | growth [NAME] | delay]\n",
+        fputs("Usage: tests/bench/run.sh [limits | workloads [NAME] | parameters [NAME] | growth "
+              "[NAME] | delay]\n",
               stderr);
     return ran ? 0 : 2;
 }

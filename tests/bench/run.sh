@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Builds and runs the benchmark: all of it, or `limits`, `workloads [NAME]`, `growth [NAME]` or
-# `delay`. It times stock TensorFlow too if TENSORFLOW_PYTHON names a Python that has it, or
-# `tests/run.sh --with-tensorflow` has installed it.
+# Builds and runs the benchmark: all of it, or `limits`, `workloads [NAME]`, `parameters [NAME]`,
+# `growth [NAME]` or `delay`. It times stock TensorFlow too if TENSORFLOW_PYTHON names a Python that
+# has it, or `tests/run.sh --with-tensorflow` has installed it.
 set -euo pipefail
 # shellcheck source=deploy/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../deploy/setup.sh"

@@ -4,7 +4,9 @@
 vd_outputs vd_leaves(varden_graph *g, size_t count, varden_output *const *outputs)
 {
     vd_outputs leaves = {VD_GRAPH_ARRAY(g, varden_output *, count), 0, count};
-    for (size_t i = 0; i < count && vd_usable(g, outputs ? outputs[i] : NULL); i++) {
+    if (!vd_all_usable(g, count, outputs))
+        return leaves;
+    for (size_t i = 0; outputs && i < count; i++) {
         const vd_variable *whole = vd_whole_of(outputs[i]);
         for (int k = 0; k < (whole ? whole->part_count : 1); k++)
             VD_ARENA_PUSH(g->nodes->arena, &leaves, whole ? whole->parts[k]->value : outputs[i]);

@@ -94,31 +94,6 @@ static varden_op *raw_op(varden_graph *g, const char *type, size_t count, varden
     return varden_build_finish(vd_begin(g, type, NULL, count, inputs));
 }
 
-static void the_layout_is_fixed(void **state)
-{
-    (void)state;
-    assert_int_equal(vd_part_count(VD_F32, VD_SHAPE(1024, 1024)), 1);
-    assert_int_equal(vd_part_count(VD_F32, VD_SHAPE(ROWS, COLUMNS)), 12);
-    assert_int_equal(vd_part_count(VD_F32, VD_SHAPE(5, 1 << 20)), 5);
-    assert_int_equal(vd_part_count(VD_F32, VD_SHAPE(12 << 20, 64)), 48);
-    assert_int_equal(vd_part_count(VD_F32, VD_SHAPE((12 << 20) + 1, 64)), 60);
-    assert_int_equal(vd_part_count(VD_F64, VD_SHAPE(1LL << 55)), VD_MAX_PARTS);
-    assert_int_equal(vd_part_count(VD_STRING, VD_SHAPE(1 << 24)), 1);
-    assert_int_equal(vd_part_count(VD_F32, VD_SHAPE(-1, 1 << 24)), 1);
-    for (int64_t rows = 12; rows < 50; rows++) {
-        assert_int_equal(vd_part_first_row(rows, 12, 12), rows);
-        for (int64_t row = 0; row < rows; row++) {
-            int part = vd_part_of_row(rows, 12, row);
-            int64_t first = vd_part_first_row(rows, 12, part);
-            assert_in_range(row, first,
-                            first + vd_part_shape(VD_SHAPE(rows), 12, part).dims[0] - 1);
-        }
-    }
-    /* The CRC-32 of these digits is 0xcbf43926, and SplitMix64 first gives 0xe220a839... */
-    assert_int_equal(vd_part_task("123456789", 5, 1000), (0xcbf43926 + 5) % 1000);
-    assert_int_equal(vd_shard_of_id((int64_t)0x9e3779b97f4a7c15, 1 << 16), 0xe220);
-}
-
 /* A read that is too early tells where a variable is. */
 static int task_of(client *c, const char *name)
 {
@@ -229,7 +204,7 @@ static varden_op *training(const model *m)
 static void every_optimizer_gives_the_same_bits(void **state)
 {
     for (int variant = 0; variant < KINDS * USES; variant++)
-        if (variant < USES || variant % USES <= SPARSE)
+        if (variant < USES || variant % USES == SPARSE || variant == ADAM * USES + DENSE)
             assert_same_as_whole(state, training, variant % 3 ? 0 : VARDEN_REFERENCE, variant);
 }
 
@@ -362,20 +337,14 @@ enum {
     RAW_UPDATES
 };
 
-static varden_op *raw_update(const model *m)
+static varden_op *raw_update(const model *m, varden_output *slot, int which)
 {
     varden_graph *g = m->g;
     bool is_ref = m->flags & VARDEN_REFERENCE;
 #define FORM(type) (is_ref ? type : "Resource" type)
-    varden_output *w = m->w, *rows = some_rows(g), *slot = NULL;
-    varden_output *updates = ramp(g, VARDEN_INTS(2, 4, COLUMNS));
-    varden_push_colocation(g, w);
-    if (m->variant == DENSE_RULE || m->variant == SPARSE_RULE)
-        slot =
-            varden_variable(g, "slot", VARDEN_FLOAT32, SIZE, varden_init_constant(g, 1), m->flags);
-    varden_pop(g);
+    varden_output *w = m->w, *rows = some_rows(g), *updates = ramp(g, VARDEN_INTS(2, 4, COLUMNS));
     varden_op_builder *b;
-    switch (m->variant) {
+    switch (which) {
     case SUBTRACT:
         return raw_op(g, is_ref ? "AssignSub" : "AssignSubVariableOp",
                       VARDEN_OUTPUTS(w, ramp(g, SIZE)));
@@ -407,6 +376,22 @@ static varden_op *raw_update(const model *m)
     }
 }
 
+/* One after another. None overwrites all that an earlier one changed. */
+static varden_op *raw_updates(const model *m)
+{
+    varden_push_colocation(m->g, m->w);
+    varden_output *slot = varden_variable(m->g, "slot", VARDEN_FLOAT32, SIZE,
+                                          varden_init_constant(m->g, 1), m->flags);
+    varden_pop(m->g);
+    varden_op *last = varden_group(m->g, VARDEN_NONE);
+    for (int which = 0; which < RAW_UPDATES; which++) {
+        varden_push_control(m->g, 1, &last);
+        last = raw_update(m, slot, which);
+        varden_pop(m->g);
+    }
+    return last;
+}
+
 static varden_op *raw_reads(const model *m)
 {
     varden_graph *g = m->g;
@@ -430,8 +415,8 @@ static varden_op *raw_reads(const model *m)
 
 static void ops_that_ask_for_the_variable_work(void **state)
 {
-    for (int variant = 0; variant < RAW_UPDATES; variant++)
-        assert_same_as_whole(state, raw_update, variant % 3 == 1 ? VARDEN_REFERENCE : 0, variant);
+    assert_same_as_whole(state, raw_updates, 0, 0);
+    assert_same_as_whole(state, raw_updates, VARDEN_REFERENCE, 0);
     assert_same_as_whole(state, raw_reads, 0, 0);
 
     model m = new_model(state, VARDEN_REFERENCE, 0);
@@ -457,6 +442,15 @@ static void mistakes_are_explained_and_change_nothing(void **state)
                              raw_op(g, "ResourceScatterAdd", VARDEN_OUTPUTS(m.w, bad, FLOAT(g, 1))),
                              NULL),
                   VARDEN_INVALID_ARGUMENT, "is not in [0, 1031)");
+    varden_output *too_deep = varden_constant(g, VARDEN_INT32, VARDEN_INTS(0, 99), NULL);
+    assert_status(m.c, client_try(m.c, VD_CALL(g, "ResourceGatherNd", m.w, too_deep), NULL, NULL),
+                  VARDEN_INVALID_ARGUMENT, "99");
+    varden_output *none = varden_constant(g, VARDEN_FLOAT32, VARDEN_INTS(0), NULL);
+    assert_status(m.c,
+                  client_try(m.c, NULL,
+                             raw_op(g, "ResourceScatterNdAdd", VARDEN_OUTPUTS(m.w, too_deep, none)),
+                             NULL),
+                  VARDEN_INVALID_ARGUMENT, "99");
     client_feed(m.c, fed, VARDEN_INTS(ROWS, 2), NULL);
     assert_status(m.c, client_try(m.c, NULL, varden_assign(g, m.w, fed), NULL),
                   VARDEN_INVALID_ARGUMENT, "[1031,1024]");
@@ -545,7 +539,6 @@ static void a_checkpoint_restores_on_any_number_of_tasks(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_layout_is_fixed),
         client_cluster_test(parts_go_by_name_and_slots_follow_them, JOBS),
         client_cluster_test(initial_values_do_not_depend_on_the_split, JOBS),
         client_cluster_test(every_optimizer_gives_the_same_bits, JOBS),

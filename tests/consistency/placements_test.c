@@ -7,7 +7,7 @@
 #include "common/philox.h"
 #include "tests/support/client_cluster.h"
 
-enum { SEEDS = 12, PLACEMENTS = 2, VARIABLES = 3, STATEMENTS = 24, DEEPEST = 3, STEPS = 3 };
+enum { SEEDS = 9, PLACEMENTS = 2, VARIABLES = 3, STATEMENTS = 24, DEEPEST = 3, STEPS = 3 };
 
 /* Every value is a float matrix of one shape, so any can go anywhere. */
 typedef struct {

@@ -1,6 +1,9 @@
 #include <string.h>
+#include <unistd.h>
 
+#include "common/rpc/watch.h"
 #include "deploy/evaluation.h"
+#include "deploy/probe.h"
 #include "deploy/supervised.h"
 #include "deploy/train_launch.h"
 #include "deploy/training.h"
@@ -16,6 +19,22 @@ static const char *job_that_trains(const vd_cluster *cluster, int *count)
     return NULL;
 }
 
+/* With no master or chief the first worker is the coordinator, whom the others need to the end. */
+static void outlast_other_workers(const vd_task *task, int workers)
+{
+    enum { POLL_US = 100000 };
+    const vd_task_flags *flags = task->flags;
+    if (flags->coordinator || vd_task_is_placed_by_slurm(flags) ||
+        task->member != &task->cluster->members.items[vd_cluster_coordinator(task->cluster)])
+        return;
+    vd_time end =
+        flags->patience > 0 ? vd_now() + (vd_time)(flags->patience * VD_SECOND) : VD_NEVER;
+    for (const vd_member *other = task->member + 1; other < task->member + workers; other++)
+        while (vd_now() < end && vd_probe(other->address, flags->tls, VD_DEFAULT_PEER_TIMEOUT,
+                                          &(vd_error){0}) == VD_OK)
+            usleep(POLL_US);
+}
+
 static vd_code work(const vd_train_request *asked, const vd_task *task, vd_workload *workload,
                     int workers, vd_error *err)
 {
@@ -29,6 +48,7 @@ static vd_code work(const vd_train_request *asked, const vd_task *task, vd_workl
     fflush(stdout); /* A scheduler may end this task as soon as the job is over. */
     if (!strcmp(task->member->name.job, "worker")) {
         varden_server_finish_work(task->server);
+        outlast_other_workers(task, workers);
         return VD_OK;
     }
     vd_arena *arena = vd_arena_new();

@@ -143,8 +143,7 @@ static json_t *describe_flags(const vd_workload *workload)
 static vd_code hash_examples(vd_workload *workload, uint64_t *hash, vd_error *err)
 {
     const vd_recipe *recipe = &workload->recipe;
-    int64_t batches =
-        VD_MIN((int64_t)recipe->steps * recipe->replicas, workload->examples / recipe->batch + 1);
+    int64_t batches = workload->examples / recipe->batch + 1;
     *hash = (uint64_t)workload->examples;
     vd_code rc = VD_OK;
     for (int64_t i = 0; i < batches && rc == VD_OK; i++) {

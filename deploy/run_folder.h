@@ -16,7 +16,7 @@ void vd_run_folder_close(vd_run_folder *folder); /* Accepts NULL. */
  * that `asked` leaves open. */
 void vd_run_folder_recall(const vd_run_folder *folder, vd_train_request *asked, uint64_t *seed);
 
-/* A new object: the recipe's flags, the seed, and a hash of the examples that training will see. It
+/* A new object: the recipe's flags, the seed, and a hash of the training examples. It
  * builds the workload's model, so that workload is of no further use. */
 VD_NODISCARD vd_code vd_run_describe(vd_workload *workload, json_t **out, vd_error *err);
 

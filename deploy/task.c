@@ -268,7 +268,9 @@ static void set_listen(varden_server_options *options, const vd_task *task)
 {
     const vd_task_flags *flags = task->flags;
     char *anywhere = NULL;
-    if (task->cluster && !flags->listen && !flags->advertise && (flags->tls || flags->insecure))
+    /* Nodes are different machines, so under Slurm a refusal beats listening on loopback. */
+    bool may_go_beyond = flags->tls || flags->insecure || vd_task_is_placed_by_slurm(flags);
+    if (task->cluster && !flags->listen && !flags->advertise && may_go_beyond)
         anywhere = vd_address_in_place_of_name(task->cluster, task->member);
     if (flags->listen || anywhere)
         varden_server_options_set_listen(options, anywhere ? anywhere : flags->listen);

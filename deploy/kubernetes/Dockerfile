@@ -11,8 +11,8 @@ RUN cmake -S . -B build -G Ninja -DVARDEN_TESTS=OFF \
 FROM debian:12-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends \
-        libdnnl2 libfarmhash0 libgomp1 libgrpc29 libisal2 libjansson4 libprotobuf-c1 libssl3 \
-        libuv1 libxxhash0 zlib1g dataset-fashion-mnist \
+        libcsv3 libdnnl2 libfarmhash0 libgomp1 libgrpc29 libisal2 libjansson4 libprotobuf-c1 \
+        libssl3 libuv1 libxxhash0 zlib1g dataset-fashion-mnist \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/varden /usr/local
 RUN ldconfig && varden --version

@@ -1,6 +1,7 @@
 #include "deploy/image_workload.h"
 
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "api/internal.h"
@@ -110,11 +111,15 @@ static vd_code read_data(const char *name, vd_image_set *data, vd_error *err)
 vd_code vd_image_workload_open(const vd_recipe *recipe, vd_workload **out, vd_error *err)
 {
     static const vd_workload_kind kind = {build, training_batch, score, describe, end};
-    if (recipe->label || recipe->test || recipe->text || recipe->ignore || recipe->classes)
-        return vd_fail(
-            err, VD_INVALID_ARGUMENT,
-            "%s is a model for images: for a file of rows, give --model linear or wide-deep",
-            vd_model_name(recipe->model));
+    struct stat about;
+    bool is_file = recipe->data && strcmp(recipe->data, FASHION_MNIST) != 0 &&
+                   !stat(recipe->data, &about) && S_ISREG(about.st_mode);
+    if (is_file || recipe->label || recipe->test || recipe->text || recipe->ignore ||
+        recipe->classes)
+        return vd_fail(err, VD_INVALID_ARGUMENT,
+                       "%s is a model for a folder of images: for a file of rows, give --model "
+                       "linear or wide-deep",
+                       vd_model_name(recipe->model));
     vd_image_set data;
     VD_TRY(read_data(recipe->data, &data, err));
     images *self = VD_NEW(images);

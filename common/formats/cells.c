@@ -95,7 +95,8 @@ bool vd_cell_number(const char *cell, vd_decimal decimal, double *value)
 
 static bool is_one_of(const char *cell, const char *const *words)
 {
-    while (*words && strcasecmp(cell, *words) != 0)
+    /* This runs for every cell, and the first letter, in either case, rules out nearly all. */
+    while (*words && ((*cell | ' ') != (**words | ' ') || strcasecmp(cell, *words) != 0))
         words++;
     return *words;
 }

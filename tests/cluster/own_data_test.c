@@ -171,7 +171,7 @@ static void a_bad_test_file_or_folder_starts_nothing(void **state)
     test_folder_write(f->folder, "model.json", "{}", 2);
     assert_contains(run(f, 1, TEST_STDERR, WORDS(TINY, "--out", f->folder->path)),
                     "it would replace a file");
-    assert_contains(run(f, 1, TEST_STDERR, WORDS(TINY, "--model=mlp")), "give --model linear");
+    assert_contains(run(f, 1, TEST_STDERR, WORDS("train", "--data", data)), "give --model linear");
 }
 
 /* The folder was trained on rows like those of `write_crossed`. */

@@ -90,6 +90,20 @@ expect_text result '"restarts": 2'
 expect_clean
 pass "so they do after losing a ps, and a whole host"
 
+start_training --state-dir cut --snapshot-steps 20 --out model
+on hub ip link set host2 down
+await 60 grep -q 'node2 gave no sign of life' log
+on hub ip link set host2 up
+wait "$launcher" || die "$(<log)"
+expect_digest result "$digest"
+[[ -f work2/$awkward/model/model.json ]] || die "the first worker's host has no model"
+await 60 is_clean
+pass "and after a host was cut off; --out needs no shared disk"
+
+start_training --steps 100000000
+kill -TERM "$launcher"
+wait "$launcher" 2>/dev/null || true
+expect_clean
 start_training --steps 100000000
 kill -KILL "$launcher"
 wait "$launcher" 2>/dev/null || true
@@ -100,7 +114,7 @@ kill -KILL "$(<work3/dies/worker-2.pid)"
 if wait "$launcher"; then die "a run with a dead worker succeeded"; fi
 expect_text log "root@node3: /job:worker/replica:0/task:2 was killed by signal 9"
 expect_clean
-pass "a killed launcher, or a dead task, leaves nothing running"
+pass "a stopped or killed launcher, or a dead task, leaves nothing running"
 
 printf '#!/bin/sh\necho varden 0.0.1\n' >old_varden
 chmod +x old_varden

@@ -19,6 +19,9 @@ typedef struct vd_connection {
     vd_errand *unsent; /* The first that has not left whole. */
     int in_flight;
     bool is_writing, has_sent_header, has_response;
+    /* Asking gRPC for the next message makes it send a window update, which is a packet of its own
+     * unless a request has just carried it. So nothing is read while no answer is due. */
+    bool is_held;
 } connection;
 
 bool vd_is_worth_retrying(vd_code code)
@@ -76,6 +79,9 @@ static void write_next(connection *c)
         c->unsent = errand->next;
     c->is_writing = true;
     vd_stream_write(c->stream, &frame);
+    if (c->is_held)
+        vd_stream_resume(c->stream);
+    c->is_held = false;
 }
 
 static void on_writable(void *context)
@@ -121,6 +127,8 @@ static vd_code take_frame(connection *c, vd_reader message, vd_error *err)
     line->failures = 0;
     c->has_response = false;
     c->in_flight--;
+    if ((c->is_held = !line->first))
+        vd_stream_hold(c->stream);
     write_next(c);
     return VD_OK;
 }

@@ -124,7 +124,7 @@ static vd_code start_loader(const vd_bundle *bundle, const char *part, vd_buffer
 vd_code vd_saved_table_status(const vd_bundle *bundle, const char *part, vd_table_status *status,
                               vd_error *err)
 {
-    vd_table_loader *loader;
+    vd_table_loader *loader = NULL;
     VD_TRY(vd_error_wrap(err, start_loader(bundle, part, NULL, &loader, err), "Table %s", part));
     *status = vd_table_loader_status(loader);
     vd_unref(loader);

@@ -19,6 +19,7 @@ typedef struct {
     const char *prefix;
     client *c;
     varden_op *train;
+    varden_client *puller;
     test_process command;
     atomic_bool stops;
 } fixture;
@@ -36,6 +37,7 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
     fixture *f = *state;
+    varden_client_free(f->puller);
     client_free(f->c);
     test_process_end(&f->command);
     test_cluster_free(f->two);
@@ -144,6 +146,40 @@ static void two_tasks_save_what_three_or_none_go_on_from(void **state)
     assert_status(f->c, restore(f), VARDEN_INVALID_ARGUMENT, "a width of 4 in 4 shards");
 }
 
+static void declare(fixture *f, varden_declaration *declaration)
+{
+    varden_declaration_set_uniform(declaration, -1, 1);
+    varden_declaration_set_adagrad(declaration, 0.1, 0.1, 0);
+    varden_parameter *parameter = varden_declare(f->puller, declaration, f->c->status);
+    varden_declaration_free(declaration);
+    assert_non_null(parameter);
+}
+
+static void a_checkpoint_passes_from_a_graph_to_pull_and_push_and_back(void **state)
+{
+    fixture *f = *state;
+    test_cluster_start_all(f->two, NULL);
+    test_cluster_start_all(f->three, NULL);
+    start_training(f);
+    assert_succeeds(f->c, save(f));
+    const char *saved = digest(f);
+
+    f->puller = varden_client_new(test_cluster_target(f->three, "ps", 0), NULL, f->c->status);
+    assert_non_null(f->puller);
+    varden_declaration *table = varden_declaration_new_table("table", WIDTH);
+    varden_declaration_set_shards(table, 4);
+    declare(f, table);
+    declare(f, varden_declaration_new_variable("big", VARDEN_FLOAT32, VARDEN_INTS(ROWS, WIDTH)));
+    declare(f, varden_declaration_new_variable("bias", VARDEN_FLOAT32, VARDEN_INTS(WIDTH)));
+    assert_succeeds(f->c, varden_client_restore(f->puller, f->prefix, f->c->status));
+    f->prefix = test_folder_file(f->folder, "again");
+    assert_succeeds(f->c, varden_client_save(f->puller, f->prefix, f->c->status));
+
+    client_run(f->c, f->train);
+    assert_succeeds(f->c, restore(f));
+    assert_string_equal(digest(f), saved);
+}
+
 static void a_full_disk_on_one_task_leaves_the_old_checkpoint_alone(void **state)
 {
     fixture *f = *state;
@@ -250,6 +286,7 @@ int main(void)
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
         TEST(two_tasks_save_what_three_or_none_go_on_from),
+        TEST(a_checkpoint_passes_from_a_graph_to_pull_and_push_and_back),
         TEST(a_full_disk_on_one_task_leaves_the_old_checkpoint_alone),
         TEST(an_export_restores_like_a_save),
         TEST(an_export_during_sync_training_is_of_one_step),

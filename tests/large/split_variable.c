@@ -86,16 +86,39 @@ static void update(fixture *f)
         assert_true(before[i] != 0 && after[i] == before[i] / 2 + 1);
 }
 
-/* Fetches the variable as one tensor, which must have the digest that its parts gave. */
-static void pull(fixture *f, const char *digest)
+/* The variable as one tensor, which this frees, must have the digest that its parts gave. */
+static void assert_digest(varden_tensor *value, const char *digest)
 {
-    varden_tensor *value;
-    assert_succeeds(f->c, varden_session_run(f->c->session, VARDEN_NONE, NULL, 1, &f->w, &value,
-                                             VARDEN_NONE, f->c->status));
     vd_named_digest item = {"w", vd_digest_tensor(vd_api_tensor(value))};
     varden_tensor_free(value);
     assert_string_equal(vd_digest_format(vd_digest_all(&item, 1), (char[VARDEN_DIGEST_SIZE]){0}),
                         digest);
+}
+
+static varden_tensor *fetch(fixture *f)
+{
+    varden_tensor *value;
+    assert_succeeds(f->c, varden_session_run(f->c->session, VARDEN_NONE, NULL, 1, &f->w, &value,
+                                             VARDEN_NONE, f->c->status));
+    return value;
+}
+
+static varden_tensor *pull(fixture *f)
+{
+    client *c = f->c;
+    varden_tensor *value =
+        varden_tensor_new(VARDEN_FLOAT32, VARDEN_INTS(ROWS, COLUMNS), NULL, c->status);
+    assert_non_null(value);
+    varden_client *puller =
+        varden_client_new(test_cluster_target(f->cluster, "ps", 0), NULL, c->status);
+    assert_succeeds(c, varden_status_code(c->status));
+    varden_item item = {.parameter = varden_client_find(puller, "w", c->status),
+                        .into = varden_tensor_edit(&value),
+                        .size = sizeof(float) * ROWS * COLUMNS};
+    assert_succeeds(c, varden_status_code(c->status));
+    assert_succeeds(c, varden_pull(puller, 1, &item, c->status));
+    varden_client_free(puller);
+    return value;
 }
 
 static void three_gigabytes_move_from_two_tasks_to_three(void **state)
@@ -109,8 +132,10 @@ static void three_gigabytes_move_from_two_tasks_to_three(void **state)
     report(f, "updated");
     const char *digest = digest_of(f);
     report(f, digest);
-    pull(f, digest);
-    report(f, "pulled as one tensor");
+    assert_digest(fetch(f), digest);
+    report(f, "fetched as one tensor");
+    assert_digest(pull(f), digest);
+    report(f, "pulled with no graph");
     assert_succeeds(f->c, varden_save(f->c->session, prefix, VARDEN_NONE, f->c->status));
     report(f, "saved");
 

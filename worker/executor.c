@@ -299,6 +299,16 @@ static void explain_one(vd_pending *p, vd_error *text)
     }
 }
 
+static void explain_gate(const vd_run *run, int gate, vd_error *text)
+{
+    const vd_instruction *read = run->gates[gate].parked.items[0].instruction;
+    const vd_gate_wait *wait = read->waits;
+    while (wait->gate != gate)
+        wait++;
+    vd_error_append(text, "; variable '%s' to be initialized",
+                    read->kernel.node->inputs.items[wait->input].node->name);
+}
+
 /* Blocked kernels come first, being the likelier cause. */
 size_t vd_run_explain(const vd_run *run, const char *opening, vd_error *text)
 {
@@ -313,6 +323,9 @@ size_t vd_run_explain(const vd_run *run, const char *opening, vd_error *text)
             explain_one(p, text);
         }
     }
+    for (size_t g = 0; count && g < run->program->gate_assignments.count; g++)
+        if (run->gates[g].parked.count && count++ < WAITS_EXPLAINED)
+            explain_gate(run, (int)g, text);
     if (count > WAITS_EXPLAINED)
         vd_error_append(text, "; and %zu more", count - WAITS_EXPLAINED);
     return count;

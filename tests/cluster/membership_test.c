@@ -261,6 +261,7 @@ static void stop_ends_the_tasks_that_heed_it(void **state)
 typedef struct {
     client *c;
     varden_output *fetch;
+    varden_op *target;
     varden_code outcome;
     pthread_t thread;
 } background_step;
@@ -270,8 +271,8 @@ static void *run_step(void *argument)
     background_step *step = argument;
     varden_tensor *result = NULL;
     varden_status *status = varden_status_new();
-    step->outcome = varden_session_run(step->c->session, 0, NULL, NULL, 1, &step->fetch, &result, 0,
-                                       NULL, status);
+    step->outcome = varden_session_run(step->c->session, 0, NULL, NULL, 1, &step->fetch, &result,
+                                       step->target != NULL, &step->target, status);
     varden_tensor_free(result);
     varden_status_free(status);
     return NULL;
@@ -300,20 +301,25 @@ static void a_task_lists_its_waits(void **state)
     b = varden_build(c->g, "QueueDequeueV2", "take");
     varden_build_input(b, queue);
     varden_attr_types(b, "component_types", VARDEN_ARRAY(varden_dtype, VARDEN_INT32));
-    steps[1].fetch = varden_op_output(varden_build_finish(b), 0);
+    varden_output *taken = varden_op_output(varden_build_finish(b), 0);
+    varden_output *late =
+        varden_variable_from(c->g, "late", varden_reshape(c->g, taken, 0, NULL), 0);
+    steps[1].fetch = varden_identity(c->g, "read", late);
+    steps[1].target = varden_variable_initializer(c->g, late);
     client_session(c);
     for (size_t i = 0; i < VD_COUNT(steps); i++)
         assert_int_equal(pthread_create(&steps[i].thread, NULL, run_step, &steps[i]), 0);
     bool names_ps =
         comes_to_wait_for(f, vd_arena_format(f->arena, PS " at %s to start",
                                              test_cluster_address(f->cluster, "ps", 0)));
+    bool names_variable = comes_to_wait_for(f, "variable 'late' to be initialized");
     bool names_queue = comes_to_wait_for(f, "queue 'tokens'");
 
     start(f, "ps", NULL);
     pthread_join(steps[0].thread, NULL);
     assert_succeeds(c, varden_end_job(c->target, NULL, c->status));
     pthread_join(steps[1].thread, NULL);
-    assert_true(names_ps && names_queue);
+    assert_true(names_ps && names_queue && names_variable);
     assert_int_equal(steps[0].outcome, VARDEN_OK);
     assert_int_equal(steps[1].outcome, VARDEN_CANCELLED);
 }

@@ -78,11 +78,18 @@ bool vd_task_flags_name_cluster(const vd_task_flags *flags)
            flags->task >= 0;
 }
 
-/* NULL when it is unset or blank. */
+/* NULL when it is unset, blank or like "{}", as platforms set it for a job on one machine. */
 static const char *tf_config(void)
 {
     const char *text = getenv("TF_CONFIG");
-    return text && text[strspn(text, " \t\r\n")] ? text : NULL;
+    if (!text || !text[strspn(text, " \t\r\n")])
+        return NULL;
+    vd_cluster_config config;
+    if (vd_cluster_parse_json(text, strlen(text), &config, &(vd_error){0}) != VD_OK)
+        return text;
+    bool is_empty = !config.cluster->members.count && !config.job[0];
+    vd_unref(config.cluster);
+    return is_empty ? NULL : text;
 }
 
 bool vd_task_environment_names_cluster(void)

@@ -110,6 +110,8 @@ static vd_code take_survey(run *r, json_t *data, vd_error *err)
                     &description))
         return vd_fail(err, VD_INTERNAL, "the hosts did not describe their data");
     r->progress.steps = steps;
+    const char *summary = json_string_value(json_object_get(data, "summary"));
+    fputs(summary ? summary : "", stderr);
     if (r->folder)
         VD_TRY(vd_run_folder_settle(r->folder, description, r->asked->task.ps, err));
     announce(r, examples);

@@ -80,12 +80,15 @@ vd_code vd_agent_survey_data(vd_agent *agent, vd_error *err)
     VD_TRY(vd_parse_seed(asked.task.seed, &seed, err));
     VD_TRY(vd_workload_open(&asked.recipe, seed, &workload, err));
     json_int_t examples = workload->examples, steps = workload->recipe.steps;
+    const char *summary = vd_arena_strdup(agent->arena, workload->summary ? workload->summary : "");
     json_t *run;
     vd_code rc = vd_run_describe(workload, &run, err);
     vd_workload_free(workload);
     VD_TRY(rc);
-    return answer_survey(
-        agent, json_pack("{s:I,s:I,s:o}", "examples", examples, "steps", steps, "run", run), err);
+    return answer_survey(agent,
+                         json_pack("{s:I,s:I,s:o,s:o*}", "examples", examples, "steps", steps,
+                                   "run", run, "summary", json_string(summary)),
+                         err);
 }
 
 static vd_code launch_tasks(vd_agent *agent, vd_error *err)

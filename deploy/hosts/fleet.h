@@ -1,6 +1,6 @@
 /* The hosts of a host file, reached over the user's ssh. Each runs `varden agent`, and gets its
- * request as a line of JSON on standard input. So no path, argument or key passes through a shell
- * or shows in a list of processes. agent.h is the other side. */
+ * request as a line of JSON on standard input. So no argument passes through a shell, and no
+ * key shows in a list of processes. agent.h is the other side. */
 #ifndef VD_DEPLOY_HOSTS_FLEET_H
 #define VD_DEPLOY_HOSTS_FLEET_H
 

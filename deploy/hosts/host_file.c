@@ -220,7 +220,8 @@ vd_code vd_host_file_place(vd_host_file *file, int *ps, int *workers, vd_error *
     int hosts = (int)file->hosts.count;
     *ps = *ps ? *ps : hosts;
     *workers = *workers ? *workers : hosts;
-    for (int i = 0; i < *ps + *workers; i++)
-        file->hosts.items[i % hosts].tasks[i < *ps ? VD_JOB_PS : VD_JOB_WORKER]++;
+    for (int host = 0; host < hosts; host++)
+        for (int i = host; i < *ps + *workers; i += hosts)
+            file->hosts.items[host].tasks[i < *ps ? VD_JOB_PS : VD_JOB_WORKER]++;
     return VD_OK;
 }

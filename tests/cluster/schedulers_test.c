@@ -20,7 +20,8 @@ static test_process *play(test_training *f, const char *job, const char *flag)
 
 static test_result on_loopback(test_training *f)
 {
-    return test_await_result(test_launch(f, WORDS(RECIPE, "--ps=1", "--workers=1")));
+    test_process_start(&f->process, "{}", train_words(f, NULL)); /* That names no cluster. */
+    return test_await_result(&f->process);
 }
 
 static void a_chief_ends_with_the_workers_and_an_evaluator_scores_from_outside(void **state)

@@ -108,14 +108,15 @@ static bool is_expected(const vd_watched *call)
     return !call->may_be_absent || vd_channel_pulse(call->channel)->has_answered;
 }
 
-/* The calls on `channel` whose peer should be there, or with NULL all the calls to `address`. */
+/* The calls on `channel` whose peer should be there, or all the calls to `address` if that is
+ * given. */
 static void give_up(vd_watcher *w, const vd_channel *channel, const char *address,
                     const vd_error *why)
 {
     pthread_mutex_lock(&w->mutex);
     for (vd_watched *call = w->calls.next; call != &w->calls; call = call->next) {
-        if (channel ? call->channel == channel && is_expected(call)
-                    : strcmp(vd_channel_address(call->channel), address) == 0) {
+        if (address ? strcmp(vd_channel_address(call->channel), address) == 0
+                    : call->channel == channel && is_expected(call)) {
             vd_channel_disconnect(call->channel);
             call->silence = 0;
             call->give_up(call, why);

@@ -123,7 +123,7 @@ struct varden_client {
 
 /* driving.c */
 
-void *vd_client_attend(void *client);
+void *vd_client_attend(void *argument); /* The attendant of that client. */
 
 /* Starts the clock of a public call. */
 void vd_client_begin_call(varden_client *client);

@@ -75,9 +75,9 @@ static vd_code bind_variables(const binder *b, vd_local_part *part)
     }
     if (!optimizer->counts_updates)
         return VD_OK;
-    return bind_variable(
-        b, vd_arena_format(arena, "%s/%s_updates", part->vars[0]->resource.name, optimizer->name),
-        &part->updates);
+    const char *own = is_split ? vd_part_name(arena, outline->name, part->index) : outline->name;
+    return bind_variable(b, vd_arena_format(arena, "%s/%s_updates", own, optimizer->name),
+                         &part->updates);
 }
 
 static vd_code read_ticket(const binder *b)

@@ -48,7 +48,7 @@ vd_code vd_outline_declared(const Varden__V1__Declaration *declaration, vd_outli
         return vd_fail(err, VD_INVALID_ARGUMENT, "A parameter needs a name of 1 to %d bytes",
                        MAX_NAME_BYTES);
     *out = (vd_outline){declaration->name, (vd_dtype)declaration->type, declaration->table != NULL};
-    vd_code rc = (out->is_table ? outline_table : outline_variable)(declaration, out, err);
+    vd_code rc = (declaration->table ? outline_table : outline_variable)(declaration, out, err);
     out->row_bytes = (size_t)out->width * vd_dtype_size(out->dtype);
     return vd_error_wrap(err, rc, "Parameter '%s'", out->name);
 }

@@ -17,12 +17,15 @@ void vd_payload_add(vd_payload *payload, const void *data, size_t size, vd_dtype
     size_t shrink = wire_type ? 2 : 1;
     size /= shrink;
     payload->size += size;
-    vd_payload_run *last =
-        payload->runs.count ? &payload->runs.items[payload->runs.count - 1] : NULL;
-    if (last && last->data && last->data + last->size * shrink == data &&
-        last->wire_type == wire_type && last->owner == owner)
-        last->size += size;
-    else if (size)
+    if (payload->runs.count) {
+        vd_payload_run *last = &payload->runs.items[payload->runs.count - 1];
+        if (last->data && last->data + last->size * shrink == data &&
+            last->wire_type == wire_type && last->owner == owner) {
+            last->size += size;
+            return;
+        }
+    }
+    if (size)
         VD_PUSH(&payload->runs, (vd_payload_run){(uint8_t *)data, size, wire_type, owner});
 }
 

@@ -157,9 +157,10 @@ static _Noreturn void refuse_unknown(const vd_command *command, const struct opt
 void vd_parse_flags(vd_arguments *arguments, const vd_flag *flags, size_t count)
 {
     const vd_command *command = arguments->command;
-    struct option *options = vd_alloc(2 * count + 2, sizeof *options);
+    struct option *options = vd_alloc(2 * count + 3, sizeof *options);
     size_t used = 0;
     options[used++] = (struct option){"help", no_argument, NULL, 'h'};
+    options[used++] = (struct option){"h", no_argument, NULL, 'h'}; /* Other flags start so too. */
     for (size_t i = 0; i < count; i++) {
         int kind = flags[i].on ? no_argument : required_argument;
         options[used++] = (struct option){flags[i].name, kind, NULL, FIRST_ROW + (int)i};

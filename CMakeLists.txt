@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(varden VERSION 0.1.0 LANGUAGES C)
+project(varden VERSION 0.2.0 DESCRIPTION "Distributed parameter-server system" LANGUAGES C)
 
 set(VARDEN_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 option(VARDEN_TESTS "Build the tests and benchmarks" ON)
@@ -26,6 +26,10 @@ if(VARDEN_SANITIZE)
     -fno-omit-frame-pointer)
   add_compile_definitions(VD_SANITIZED)
   add_link_options(-fsanitize=${VARDEN_SANITIZE})
+else()
+  # The command and the shared library are made of the same objects.
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 endif()
 
 find_package(Threads REQUIRED)
@@ -43,9 +47,9 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS common/*.c ps/*.c worker/*.c ma
 add_library(varden_core STATIC ${core_sources})
 target_include_directories(varden_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/api)
 # gomp: oneDNN's thread count can only be set through OpenMP.
-target_link_libraries(varden_core
-  PUBLIC varden_proto PkgConfig::DEPS ${DNNL_LIBRARY} ${FARMHASH_LIBRARY} ${CSV_LIBRARY} ${UTF8PROC_LIBRARY}
+set(core_libraries PkgConfig::DEPS ${DNNL_LIBRARY} ${FARMHASH_LIBRARY} ${CSV_LIBRARY} ${UTF8PROC_LIBRARY}
   gomp Threads::Threads m)
+target_link_libraries(varden_core PUBLIC varden_proto ${core_libraries})
 
 file(GLOB_RECURSE deploy_sources CONFIGURE_DEPENDS deploy/*.c)
 list(FILTER deploy_sources EXCLUDE REGEX "/main\\.c$")
@@ -55,6 +59,9 @@ add_executable(varden deploy/main.c)
 target_link_libraries(varden PRIVATE varden_deploy)
 
 add_subdirectory(examples)
+if(NOT VARDEN_SANITIZE)
+  add_subdirectory(deploy/package)
+endif()
 
 if(VARDEN_TESTS)
   enable_testing()

@@ -5,7 +5,6 @@ shopt -s nullglob
 # shellcheck source=deploy/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
-varden=${VARDEN:-$root/build/varden}
 schedules=5 first=1 train_flags=(--steps 200)
 
 usage() {

@@ -5,7 +5,6 @@ shopt -s nullglob
 # shellcheck source=deploy/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
-varden=${VARDEN:-$root/build/varden}
 folder=${VARDEN_CLUSTER_DIR:-${XDG_STATE_HOME:-$HOME/.local/state}/varden/local-cluster}
 ps=2 workers=2 seed=0 first_port='' follow=false server_flags=()
 

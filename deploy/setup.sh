@@ -1,15 +1,19 @@
 # shellcheck shell=bash
-# Sourced by the scripts that build varden: installs what is missing, and builds. All that it
+# Sourced by the other scripts: finds varden, installs what is missing, and builds. All that it
 # prints goes to standard error.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# The program that VARDEN names, else the checkout's, else the one that was installed beside this.
+varden=${VARDEN:-$root/build/varden}
+[[ -n ${VARDEN:-} || -d $root/api ]] || varden=$(realpath -m "$root/../../bin/varden")
 
 # shellcheck disable=SC2034 # The scripts that source this one use it.
 build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler
     libgrpc-dev libprotobuf-c-dev libuv1-dev libdnnl-dev libjansson-dev zlib1g-dev libisal-dev
     libssl-dev openssl libxxhash-dev libfarmhash-dev uthash-dev libcmocka-dev dataset-fashion-mnist
-    libcsv-dev libutf8proc-dev
+    dpkg-dev file libcsv-dev libutf8proc-dev
 )
 
 say() {

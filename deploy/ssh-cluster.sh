@@ -5,7 +5,6 @@ set -euo pipefail
 # shellcheck source=deploy/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
-varden=${VARDEN:-$root/build/varden}
 [[ -n ${VARDEN:-} || -x $varden ]] || varden=varden
 command -v "$varden" >/dev/null ||
     die "there is no $varden: build it with deploy/quickstart.sh, or set VARDEN"

@@ -23,7 +23,7 @@ foreach(suite unit cluster consistency)
       add_test(NAME ${name} COMMAND bash ${file})
     endif()
     # cmocka 1.1 reports a failed group tear-down, but leaves it out of the exit status.
-    set_tests_properties(${name} PROPERTIES LABELS ${suite} TIMEOUT 600
+    set_tests_properties(${name} PROPERTIES LABELS ${suite} TIMEOUT 600 SKIP_RETURN_CODE 77
       FAIL_REGULAR_EXPRESSION "GROUP TEARDOWN"
       ENVIRONMENT "VARDEN=${PROJECT_BINARY_DIR}/varden;VARDEN_SOURCE=${PROJECT_SOURCE_DIR}")
   endforeach()

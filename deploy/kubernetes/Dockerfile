@@ -7,12 +7,13 @@ COPY . .
 RUN cmake -S . -B build -G Ninja -DVARDEN_TESTS=OFF \
     && cmake --build build \
     && cmake --install build --prefix /opt/varden --strip
+RUN find /opt/varden -type f \( -name varden -o -name '*.so.*' \) \
+    | xargs deploy/kubernetes/runtime-packages.sh >/packages
 
 FROM debian:12-slim
+COPY --from=build /packages /packages
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends \
-        libcsv3 libdnnl2 libfarmhash0 libgomp1 libgrpc29 libisal2 libjansson4 libprotobuf-c1 \
-        libssl3 libuv1 libxxhash0 zlib1g dataset-fashion-mnist \
+    && xargs apt-get install -y --no-install-recommends dataset-fashion-mnist </packages \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/varden /usr/local
 RUN ldconfig && varden --version

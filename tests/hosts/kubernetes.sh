@@ -128,9 +128,6 @@ await 60 grep -q listening tfjob.log
 on hub "$varden" probe "$(address_of 1):2222" >/dev/null
 pass "the TFJob's ps answers a health check before its name resolves"
 
-for library in $(readelf -d "$varden" | sed -n 's/.*NEEDED.*\[\(.*\)\]/\1/p'); do
-    package=$(dpkg -S "*-linux-gnu/$library" | sed 's/:.*//;q')
-    [[ $package == libc6 || $package == lib*san[0-9] ]] ||
-        grep -qw "$package" "$manifests/Dockerfile" || die "the Dockerfile lacks $package"
-done
-pass "the Dockerfile names the package of every library that varden links"
+"$manifests/runtime-packages.sh" "$varden" >packages
+expect_text packages libgrpc
+pass "the Dockerfile's script finds a package for every library that varden links"

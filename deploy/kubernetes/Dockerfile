@@ -1,4 +1,4 @@
-# From the root of a checkout: docker build -f deploy/kubernetes/Dockerfile -t varden .
+# From the root of a checkout: docker build -f deploy/kubernetes/Dockerfile -t varden:local .
 FROM debian:12-slim AS build
 WORKDIR /varden
 COPY deploy/setup.sh deploy/

@@ -42,7 +42,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001}
       containers:
         - name: varden
-          image: varden:0.2.0
+          image: varden:local
           args:
             - server
             - --job=master
@@ -93,7 +93,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001}
       containers:
         - name: varden
-          image: varden:0.2.0
+          image: varden:local
           args:
             - server
             - --job=ps

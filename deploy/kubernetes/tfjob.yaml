@@ -18,7 +18,7 @@ spec:
           securityContext: {runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001}
           containers:
             - name: tensorflow # The operator looks for this name.
-              image: varden:0.2.0
+              image: varden:local
               # Stock TensorFlow has no TLS. Its Saver has the ps tasks write the checkpoints.
               args: [server, --insecure, --file-root=/checkpoints]
               ports:

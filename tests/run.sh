@@ -5,17 +5,22 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../deploy/setup.sh"
 
 tensorflow=$HOME/.cache/varden-tf
+python=$HOME/.cache/varden-python
 with_tensorflow=false
+with_python=false
 for argument in "$@"; do
     case $argument in
     --with-tensorflow) with_tensorflow=true ;;
+    --with-python) with_python=true ;;
     --help | -h)
-        echo "Usage: tests/run.sh [--with-tensorflow]"
-        echo "Installs what is missing, builds, and runs the tests. With the flag, it also compares"
-        echo "varden with stock TensorFlow, which micromamba installs in $tensorflow."
+        echo "Usage: tests/run.sh [--with-tensorflow] [--with-python]"
+        echo "Installs what is missing, builds, and runs the tests."
+        echo "  --with-tensorflow  Also compares varden with stock TensorFlow"
+        echo "  --with-python      Also tests the Python package, with PyTorch"
+        echo "micromamba installs what those need in $tensorflow and $python."
         exit
         ;;
-    *) die "unknown argument '$argument'; the only flag is --with-tensorflow" ;;
+    *) die "unknown argument '$argument'; the flags are --with-tensorflow and --with-python" ;;
     esac
 done
 
@@ -23,10 +28,18 @@ install_packages "${build_packages[@]}"
 if $with_tensorflow; then
     install_environment "$tensorflow" tensorflow-cpu=2.19.1 python=3.12 pytest
 fi
+if $with_python; then
+    # The oldest Python and NumPy that the package supports.
+    install_environment "$python" python=3.9 numpy=1.24 grpcio 'pytorch=2.7.1=cpu_generic*' pytest pip
+fi
 configure build -DVARDEN_TESTS=ON
 compile build all
 run_tests build
 if $with_tensorflow; then
     cd "$root"
     VARDEN=$root/build/varden "$tensorflow/bin/python" -m pytest -q -p no:cacheprovider tests/compat
+fi
+if $with_python; then
+    cd "$root"
+    VARDEN=$root/build/varden "$python/bin/python" -m pytest -q -p no:cacheprovider tests/python
 fi

@@ -41,7 +41,7 @@ from ._rules import (
 )
 from ._transfer import Transfer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "FTRL",

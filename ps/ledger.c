@@ -1,5 +1,5 @@
-/* The gate is taken before the monitor, and both before any variable. Updates that may run side by
- * side share the gate. A sync step, a capture and a change of epoch have it to themselves. */
+/* The gate is taken before the monitor or the pace, and all before any variable. Updates that may
+ * run side by side share the gate. A sync step, a capture and a change of epoch have it alone. */
 #include "ps/ledger.h"
 
 #include <inttypes.h>
@@ -41,6 +41,7 @@ struct vd_ledger {
     int64_t run, step;
     vd_map accounts; /* By target. */
     batch *applying;
+    bool is_closed; /* The step has begun to be applied, if only in part, and takes no more. */
     vd_line waiting;
 };
 
@@ -120,6 +121,18 @@ vd_code vd_ledger_guard(vd_ledger *ledger, uint64_t epoch,
     return rc;
 }
 
+vd_code vd_ledger_join(vd_ledger *ledger, vd_pace *pace, vd_var *counter, int64_t staleness,
+                       vd_turn *turn, vd_error *err)
+{
+    pthread_rwlock_rdlock(&ledger->gate);
+    vd_code rc = vd_ledger_check_epoch(ledger, turn->epoch, err);
+    if (rc == VD_OK)
+        rc = vd_pace_join(pace, counter, staleness, turn, err);
+    pthread_rwlock_unlock(&ledger->gate);
+    turn->replica = -1;
+    return rc;
+}
+
 static void begin_run(vd_ledger *ledger, int64_t run, int64_t step)
 {
     vd_error aborted;
@@ -127,6 +140,7 @@ static void begin_run(vd_ledger *ledger, int64_t run, int64_t step)
     vd_line_wake_all(&ledger->waiting, &aborted);
     vd_map_clear(&ledger->accounts, free_account);
     ledger->applying = NULL;
+    ledger->is_closed = false;
     ledger->run = run;
     ledger->step = step;
 }
@@ -182,7 +196,7 @@ static vd_code check_account(vd_ledger *ledger, const vd_turn *turn, const vd_ch
 
 static bool is_past(const vd_ledger *ledger, const vd_turn *turn)
 {
-    return turn->mode == VD_MODE_SYNC && (turn->step < ledger->step || ledger->applying);
+    return turn->mode == VD_MODE_SYNC && (turn->step < ledger->step || ledger->is_closed);
 }
 
 static vd_code stage(vd_ledger *ledger, const vd_turn *turn, const vd_change *changes, size_t count,
@@ -229,8 +243,10 @@ static vd_code apply_once(vd_ledger *ledger, const vd_turn *turn, const vd_chang
     rc = vd_changes_apply(&change, 1, 1, turn->step, err);
     if (rc != VD_OK) {
         vd_monitor_enter(&ledger->monitor);
-        if (ledger->run == turn->run)
-            account_of(ledger, change)->from[turn->replica].next_step = before;
+        account *a = ledger->run == turn->run ? account_of(ledger, change) : NULL;
+        if (a && a->replicas == turn->replicas &&
+            a->from[turn->replica].next_step == turn->step + 1)
+            a->from[turn->replica].next_step = before;
         vd_monitor_leave(&ledger->monitor);
     }
     return rc;
@@ -245,6 +261,7 @@ static vd_code apply_now(vd_ledger *ledger, const vd_turn *turn, const vd_change
     vd_monitor_enter(&ledger->monitor);
     int64_t *progress = &ledger->state.progress;
     *progress = turn->run ? VD_MAX(*progress, turn->step + 1) : *progress + 1;
+    ledger->state.requests++; /* Again: a capture may have come between the first and the gate. */
     vd_monitor_leave(&ledger->monitor);
     return VD_OK;
 }
@@ -300,14 +317,15 @@ static void settle(vd_ledger *ledger, batch *b)
 {
     for (account **a = b->accounts.items; a < b->accounts.items + b->accounts.count; a++) {
         if (*a)
-            vd_map_put(&ledger->accounts, &(*a)->target, sizeof(*a)->target, *a);
+            free_account(vd_map_put(&ledger->accounts, &(*a)->target, sizeof(*a)->target, *a));
         *a = NULL;
     }
     ledger->applying = NULL;
     ledger->state.requests++;
-    if (b->failure.code == VD_OK)
+    ledger->is_closed = b->failure.code != VD_OK;
+    if (!ledger->is_closed)
         ledger->state.progress = ledger->step = b->goal;
-    vd_line_wake_all(&ledger->waiting, b->failure.code == VD_OK ? NULL : &b->failure);
+    vd_line_wake_all(&ledger->waiting, ledger->is_closed ? &b->failure : NULL);
 }
 
 static void apply_batch(vd_job *job)
@@ -335,6 +353,7 @@ static void apply_batch(vd_job *job)
 static batch *take_batch(vd_ledger *ledger, int64_t goal, vd_pool *pool)
 {
     batch *b = ledger->applying = VD_NEW(batch);
+    ledger->is_closed = true;
     b->job.run = apply_batch;
     b->ledger = vd_ref(ledger);
     b->step = ledger->step;
@@ -358,6 +377,7 @@ static vd_code enter_run(vd_ledger *ledger, const vd_turn *turn, vd_error *err)
     VD_TRY(check_epoch(ledger, turn->epoch, err));
     if (turn->run <= 0 || turn->run < ledger->run)
         return vd_run_ended(err);
+    VD_TRY(vd_check_step(turn->step, err));
     if (turn->run > ledger->run) {
         begin_run(ledger, turn->run, turn->step);
         ledger->state.progress = turn->step;

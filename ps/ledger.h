@@ -11,8 +11,7 @@
 
 #include "ps/change.h"
 #include "ps/image.h"
-#include "ps/monitor.h"
-#include "ps/turn.h"
+#include "ps/pace.h"
 
 typedef struct vd_ledger vd_ledger;
 
@@ -27,6 +26,11 @@ VD_NODISCARD vd_code vd_ledger_check_epoch(vd_ledger *ledger, uint64_t epoch, vd
 VD_NODISCARD vd_code vd_ledger_guard(vd_ledger *ledger, uint64_t epoch,
                                      vd_code (*write)(void *context, vd_error *err), void *context,
                                      vd_error *err);
+
+/* vd_pace_join within the epoch, giving a turn with no replica. A latecomer from an earlier epoch
+ * must not end the present run, whose last step some tasks may not have applied yet. */
+VD_NODISCARD vd_code vd_ledger_join(vd_ledger *ledger, vd_pace *pace, vd_var *counter,
+                                    int64_t staleness, vd_turn *turn, vd_error *err);
 
 /* Checks all of the changes, and then in sync mode stages them. Otherwise it applies them before it
  * returns, which takes as long as that does. A change that this replica has submitted for this step

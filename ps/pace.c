@@ -121,12 +121,17 @@ static void advance(vd_pace *pace, vd_time now)
             pace->behind += is_behind(pace, &pace->replicas[r]);
 }
 
+static vd_time patience_of(const vd_pace *pace)
+{
+    return VD_MAX(LEAST_PATIENCE, OVERDUE_FACTOR * pace->longest);
+}
+
 /* The step that the replica could be given now, or -1. */
 static int64_t open_step(const vd_pace *pace, const replica *r, const vd_pace_request *request,
                          vd_time now)
 {
-    vd_time patience = VD_MAX(LEAST_PATIENCE, OVERDUE_FACTOR * pace->longest);
-    if (!request->workers && r->given && r->worker != request->worker && now - r->given < patience)
+    if (!request->workers && r->given && r->worker != request->worker &&
+        now - r->given < patience_of(pace))
         return -1;
     if (pace->run.mode == VD_MODE_ASYNC)
         return r->step >= 0 ? r->step : pace->issued < request->limit ? pace->issued : -1;
@@ -289,8 +294,11 @@ static vd_code commit(vd_pace *pace, const vd_turn *turn, vd_error *err)
     if (turn->step != r->step)
         return VD_OK;
     pace->last_commit = vd_now();
+    /* An overdue turn counts only as long as was allowed. Or after a lone worker had paused for an
+     * hour and died, its successor would wait for four. */
     if (r->given)
-        pace->longest = VD_MAX(pace->longest - pace->longest / 8, pace->last_commit - r->given);
+        pace->longest = VD_MAX(pace->longest - pace->longest / 8,
+                               VD_MIN(pace->last_commit - r->given, patience_of(pace)));
     r->given = 0;
     if (is_async) {
         r->step = -1;

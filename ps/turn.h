@@ -25,6 +25,7 @@ typedef struct {
 
 /* That the numbers are in range. */
 VD_NODISCARD vd_code vd_check_replicas(int64_t replicas, vd_error *err);
+VD_NODISCARD vd_code vd_check_step(int64_t step, vd_error *err);
 VD_NODISCARD vd_code vd_check_turn(const vd_turn *turn, vd_error *err);
 
 /* The VD_ABORTED for a turn of an earlier run. */

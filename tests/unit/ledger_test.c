@@ -1,6 +1,7 @@
 /* How a task's ledger stages, applies and fences changes. */
 #include "ps/ledger.h"
 
+#include "common/quota.h"
 #include "tests/support/kernel_bench.h"
 #include "tests/support/probe.h"
 
@@ -102,6 +103,7 @@ static void repeats_and_late_gradients_are_ignored(void **state)
     assert_all(&w, 9); /* The replicas that gave nothing count as zero. */
     assert_int_equal(submit(b, ledger, w, turn(VD_MODE_SYNC, FIRST + 3, 0), 1),
                      VD_FAILED_PRECONDITION);
+    assert_int_equal(reach(b, ledger, turn(VD_MODE_SYNC, INT64_MAX, 0)), VD_INVALID_ARGUMENT);
 }
 
 static void rows_are_merged_across_replicas(void **state)
@@ -138,6 +140,23 @@ static void a_bad_gradient_does_not_shut_out_a_good_one(void **state)
     assert_ok(submit(b, ledger, w, at, 3), &b->err);
     assert_ok(reach(b, ledger, turn(VD_MODE_SYNC, FIRST + 1, 0)), &b->err);
     assert_all(&w, 9);
+}
+
+static void a_step_that_runs_out_of_memory_is_finished_later_and_once(void **state)
+{
+    kernel_bench *b = *state;
+    vd_ledger *ledger = started(b);
+    vd_change done = sgd(b, 10), stuck = sgd(b, 10);
+    stuck.update.buffers = kept(b, vd_buffers_new());
+    vd_quota_set_limit(stuck.update.buffers, 1); /* The bench holds the value, so it is copied. */
+    assert_ok(submit(b, ledger, done, turn(VD_MODE_SYNC, FIRST, 0), 3), &b->err);
+    assert_ok(submit(b, ledger, stuck, turn(VD_MODE_SYNC, FIRST, 0), 3), &b->err);
+    assert_int_equal(reach(b, ledger, turn(VD_MODE_SYNC, FIRST + 1, 0)), VD_RESOURCE_EXHAUSTED);
+    vd_quota_set_limit(stuck.update.buffers, SIZE_MAX);
+    assert_ok(submit(b, ledger, done, turn(VD_MODE_SYNC, FIRST, 0), 3), &b->err); /* A repeat. */
+    assert_ok(reach(b, ledger, turn(VD_MODE_SYNC, FIRST + 1, 0)), &b->err);
+    assert_all(&done, 9);
+    assert_all(&stuck, 9);
 }
 
 static void other_modes_apply_each_turn_once(void **state)
@@ -199,6 +218,7 @@ int main(void)
         bench_test(repeats_and_late_gradients_are_ignored),
         bench_test(rows_are_merged_across_replicas),
         bench_test(a_bad_gradient_does_not_shut_out_a_good_one),
+        bench_test(a_step_that_runs_out_of_memory_is_finished_later_and_once),
         bench_test(other_modes_apply_each_turn_once),
         bench_test(an_older_epoch_or_run_cannot_write),
         bench_test(a_capture_is_of_exactly_its_step),

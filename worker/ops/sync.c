@@ -66,12 +66,9 @@ static vd_code join_pace(vd_call *c)
     VD_TRY(vd_input_var(c, 0, &counter));
     VD_TRY(input_turn(c, &turn));
     VD_TRY(vd_output_new(c, 0, VD_SHAPE(4)));
-    /* A latecomer from another epoch must not end the present run. */
     const vd_environment *env = c->kernel->env;
-    VD_TRY(vd_ledger_check_epoch(vd_call_hold(c, vd_ledger_of(env->shared, env->task)), turn.epoch,
-                                 c->err));
-    VD_TRY(vd_pace_join(c->kernel->state, counter, c->attr[STALENESS].i, &turn, c->err));
-    turn.replica = -1;
+    VD_TRY(vd_ledger_join(vd_call_hold(c, vd_ledger_of(env->shared, env->task)), c->kernel->state,
+                          counter, c->attr[STALENESS].i, &turn, c->err));
     write_turn(c, &turn);
     return VD_OK;
 }

@@ -154,6 +154,15 @@ const Varden__V1__SnapshotPart *vd_holders_newest_whole(const vd_holders *holder
     return newest;
 }
 
+const Varden__V1__SnapshotPart *vd_holder_part(const vd_holder *h,
+                                               const Varden__V1__SnapshotPart *snapshot)
+{
+    for (size_t i = 0; i < h->state->n_parts; i++)
+        if (h->state->parts[i]->id == snapshot->id && h->state->parts[i]->epoch == snapshot->epoch)
+            return h->state->parts[i];
+    return NULL;
+}
+
 vd_holder *vd_holders_pacer(const vd_holders *holders)
 {
     vd_holder *pacer = NULL;

@@ -55,6 +55,10 @@ bool vd_holders_keep_snapshots(const vd_holders *holders);
 /* The newest part below that id which any of them has marked whole, or NULL. */
 const Varden__V1__SnapshotPart *vd_holders_newest_whole(const vd_holders *holders, uint64_t below);
 
+/* Its own part of the snapshot that `snapshot` is a part of, or NULL. */
+const Varden__V1__SnapshotPart *vd_holder_part(const vd_holder *h,
+                                               const Varden__V1__SnapshotPart *snapshot);
+
 /* The one that keeps the pace of the latest run, or NULL. */
 vd_holder *vd_holders_pacer(const vd_holders *holders);
 

@@ -56,7 +56,8 @@ static vd_holders no_holders(const initialization *job)
 }
 
 /* The varden tasks that the session has touched, and this one. Of those outside the job ps, only
- * the ones with values matter: the rest outlive epochs that they were never part of. */
+ * the ones with values matter: the rest outlive epochs that they were never part of. Nor does a
+ * graph that lacks nothing vouch for an empty ps, which may have lost another graph's variables. */
 static vd_code inspect_touched(const initialization *job, vd_holders *holders)
 {
     const vd_session *session = job->session;
@@ -69,9 +70,11 @@ static vd_code inspect_touched(const initialization *job, vd_holders *holders)
     int count, first = vd_state_holders(&session->master->worker->config, &count);
     const vd_member *members = session->master->worker->config.cluster->members.items + first;
     size_t kept = 0;
-    VD_EACH_HOLDER (h, holders)
-        if (h->state->has_values || (h->member >= members && h->member < members + count))
+    VD_EACH_HOLDER (h, holders) {
+        bool is_ps = h->member >= members && h->member < members + count;
+        if (h->state->has_values || h->state->keeps_snapshots || (is_ps && job->missing.count))
             holders->all.items[kept++] = *h;
+    }
     holders->all.count = kept;
     return VD_OK;
 }

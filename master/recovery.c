@@ -41,14 +41,6 @@ static epoch_record *new_record(vd_holders *holders, const epoch_record *known)
     return record;
 }
 
-static const snapshot_part *part_of(const vd_holder *h, const snapshot_part *snapshot)
-{
-    for (size_t i = 0; snapshot && i < h->state->n_parts; i++)
-        if (h->state->parts[i]->id == snapshot->id && h->state->parts[i]->epoch == snapshot->epoch)
-            return h->state->parts[i];
-    return NULL;
-}
-
 /* Those that are in the epoch already only learn of new members. */
 static vd_code enter(vd_holders *holders, epoch_record *record, const snapshot_part *snapshot,
                      uint64_t image, bool clears, vd_error *err)
@@ -60,7 +52,7 @@ static vd_code enter(vd_holders *holders, epoch_record *record, const snapshot_p
         request->from = h->state->record->epoch;
         request->record = record;
         request->image = image;
-        request->step = snapshot ? part_of(h, snapshot)->step : 0;
+        request->step = snapshot ? vd_holder_part(h, snapshot)->step : 0;
         request->clears = clears;
         h->request = request;
         h->is_skipped =
@@ -75,7 +67,7 @@ static int64_t count_lost(const vd_holders *holders, const snapshot_part *snapsh
 {
     int64_t lost = 0, kept = 0;
     VD_EACH_HOLDER (h, holders) {
-        int64_t step = snapshot ? part_of(h, snapshot)->step : 0;
+        int64_t step = snapshot ? vd_holder_part(h, snapshot)->step : 0;
         kept = VD_MAX(kept, step);
         lost = VD_MAX(lost, h->state->progress - step);
     }
@@ -86,7 +78,7 @@ static vd_code load(vd_holders *holders, const snapshot_part *snapshot, uint64_t
                     vd_error *err)
 {
     VD_EACH_HOLDER (h, holders)
-        if (!part_of(h, snapshot))
+        if (!vd_holder_part(h, snapshot))
             return vd_fail(err, VD_DATA_LOSS, "the state folder of %s lacks its part",
                            h->member->text);
     Varden__V1__LoadRequest request = VARDEN__V1__LOAD_REQUEST__INIT;
@@ -150,13 +142,19 @@ vd_code vd_roll_back(vd_holders *holders, const vd_recovery_request *request, ep
         was_reset = was_reset || h->state->was_reset;
         had_epoch = had_epoch || h->state->record->epoch;
     }
-    if (vd_holders_epoch(holders) || was_reset || request->accepts_loss)
+    if (vd_holders_epoch(holders) || was_reset)
         return vd_share_epoch(holders, record, err);
 
     *record = new_record(holders, NULL);
     const snapshot_part *snapshot = vd_holders_newest_whole(holders, UINT64_MAX);
-    if (snapshot)
-        return restore(holders, request, snapshot, *record, err);
+    if (snapshot) {
+        /* Also for one who accepts loss: a half empty cluster would soon be the newest snapshot. */
+        vd_code rc = restore(holders, request, snapshot, *record, err);
+        if (rc != VD_DATA_LOSS || !request->accepts_loss)
+            return rc;
+        vd_log(coordinator_of(holders), "a client accepts the loss: %s", err->message);
+        return vd_share_epoch(holders, record, err);
+    }
     (*record)->lost = count_lost(holders, NULL, request->step);
     VD_TRY(enter(holders, *record, NULL, 0, had_epoch, err));
     if (had_epoch)
@@ -167,14 +165,17 @@ vd_code vd_roll_back(vd_holders *holders, const vd_recovery_request *request, ep
     return VD_OK;
 }
 
-/* Another holder that knew an earlier incarnation of this one, or NULL. */
+/* Another holder that knew an earlier incarnation of this one, or NULL. An epoch of its own does
+ * not clear the suspect: some other program may have given it that. */
 static const vd_holder *witness_of_restart(const vd_holders *holders, const vd_holder *suspect)
 {
-    if (suspect->state->record->epoch || suspect->state->was_reset)
+    if (suspect->state->was_reset)
         return NULL;
     VD_EACH_HOLDER (h, holders) {
         const Varden__V1__EpochMember *earlier = member_of(h->state->record, suspect);
-        if (h->state->has_values && earlier && earlier->incarnation != suspect->state->incarnation)
+        if (h->state->has_values && earlier &&
+            earlier->incarnation != suspect->state->incarnation &&
+            h->state->record->epoch != suspect->state->record->epoch)
             return h;
     }
     return NULL;

@@ -52,22 +52,45 @@ static uint64_t next_id(const vd_holders *holders)
     return id + 1;
 }
 
+static vd_code mark_whole(vd_holders *holders, uint64_t snapshot, vd_error *err)
+{
+    Varden__V1__SettleRequest settle = VARDEN__V1__SETTLE_REQUEST__INIT;
+    settle.snapshot = snapshot;
+    settle.epoch = vd_holders_epoch(holders);
+    settle.verdict = VARDEN__V1__SETTLE_REQUEST__VERDICT__WHOLE;
+    return vd_holders_ask(holders, VD_STATE_SETTLE, &settle, err);
+}
+
+/* A ps that missed the last mark would prune the snapshot that the others keep as their spare. */
+static vd_code finish_marking(vd_holders *holders, vd_error *err)
+{
+    const Varden__V1__SnapshotPart *newest = vd_holders_newest_whole(holders, UINT64_MAX);
+    if (!newest)
+        return VD_OK;
+    VD_EACH_HOLDER (h, holders) {
+        const Varden__V1__SnapshotPart *own = vd_holder_part(h, newest);
+        h->is_skipped = !own || own->whole;
+    }
+    return mark_whole(holders, newest->id, err);
+}
+
 vd_code vd_persist_cluster(vd_holders *holders, const vd_capture *capture, uint64_t *snapshot,
                            vd_error *err)
 {
     Varden__V1__PersistRequest persist = VARDEN__V1__PERSIST_REQUEST__INIT;
-    Varden__V1__SettleRequest settle = VARDEN__V1__SETTLE_REQUEST__INIT;
     persist.image = capture->image;
-    persist.snapshot = settle.snapshot = *snapshot = next_id(holders);
-    persist.epoch = settle.epoch = vd_holders_epoch(holders);
-    settle.verdict = VARDEN__V1__SETTLE_REQUEST__VERDICT__WHOLE;
+    persist.snapshot = *snapshot = next_id(holders);
+    persist.epoch = vd_holders_epoch(holders);
     const char *self = holders->local->worker->self->text;
-    vd_code rc = vd_holders_ask(holders, VD_STATE_PERSIST, &persist, err);
+    vd_code rc = finish_marking(holders, err);
+    if (rc == VD_OK)
+        rc = vd_holders_ask(holders, VD_STATE_PERSIST, &persist, err);
     if (rc != VD_OK) {
+        vd_holders_drop_image(holders, capture->image);
         vd_holders_give_up(holders, *snapshot, persist.epoch, false);
         vd_log(self, "snapshot %" PRIu64 " failed, so the previous snapshot stands: %s", *snapshot,
                err->message);
-    } else if ((rc = vd_holders_ask(holders, VD_STATE_SETTLE, &settle, err)) != VD_OK) {
+    } else if ((rc = mark_whole(holders, *snapshot, err)) != VD_OK) {
         vd_log(self, "snapshot %" PRIu64 " is written, but not marked whole on every ps: %s",
                *snapshot, err->message);
     } else if (capture->step >= 0) {

@@ -1,9 +1,13 @@
 #include "master/steward.h"
 
+#include "common/log.h"
 #include "master/snapshot.h"
 
 #define LOOK_PERIOD VD_SECOND
 #define STEP_LOOK_PERIOD (20 * VD_MILLISECOND)
+
+/* A capture fails now and then in the ordinary way, as when training starts at that moment. */
+enum { QUIET_FAILURES = 4 };
 
 struct vd_steward {
     vd_keeper *local;
@@ -22,6 +26,7 @@ struct vd_steward {
     vd_time taken;
     int64_t step;
     uint64_t activity;
+    int failures; /* Of captures, in a row. */
 };
 
 /* Notes what the holders say, and returns whether a snapshot has been asked for. */
@@ -62,24 +67,29 @@ static vd_time attend(vd_steward *s, vd_holders *holders)
     const Varden__V1__InspectResponse *wishes = holders->all.items->state;
     int64_t step, every = wishes->snapshot_steps;
     uint64_t activity;
-    bool is_due = observe(s, holders, &step, &activity);
+    bool is_asked = observe(s, holders, &step, &activity);
     vd_time due = wishes->snapshot_ms > 0 && activity != s->activity
                       ? s->taken + wishes->snapshot_ms * VD_MILLISECOND
                       : VD_NEVER;
     bool is_paced = vd_holders_pacer(holders) != NULL;
-    is_due =
-        is_due || vd_now() >= due || (every > 0 && !is_paced && step / every > s->step / every);
+    bool is_due =
+        is_asked || vd_now() >= due || (every > 0 && !is_paced && step / every > s->step / every);
     if (!is_due && !(every > 0 && is_paced))
         return VD_MIN(due, vd_now() + (every > 0 ? STEP_LOOK_PERIOD : LOOK_PERIOD));
 
     vd_capture capture;
     if (vd_capture_cluster(holders, is_due ? 0 : s->step + 1, is_due ? 1 : every, &capture, &err) !=
-        VD_OK)
-        return vd_now() + STEP_LOOK_PERIOD;
+        VD_OK) {
+        if (++s->failures == QUIET_FAILURES)
+            vd_log(holders->patience.who, "cannot begin a snapshot, and keeps trying: %s",
+                   err.message);
+        return vd_now() + (s->failures < QUIET_FAILURES ? STEP_LOOK_PERIOD : LOOK_PERIOD);
+    }
+    s->failures = 0;
     if (capture.image) {
         uint64_t id;
         pthread_mutex_lock(&s->mutex);
-        s->is_due = false;
+        s->is_due = s->is_due && !is_asked;
         pthread_mutex_unlock(&s->mutex);
         rc = vd_persist_cluster(holders, &capture, &id, &err);
         s->taken = vd_now();
@@ -104,7 +114,9 @@ static void serve(vd_job *job)
 {
     vd_steward *s = VD_CONTAINER(job, vd_steward, job);
     for (vd_time next = vd_now() + LOOK_PERIOD; sleep_until(s, next);) {
-        vd_holders holders = {s->local, {NULL, VD_NEVER, &s->stopping}, .arena = vd_arena_new()};
+        vd_holders holders = {s->local,
+                              {s->local->worker->self->text, VD_NEVER, &s->stopping},
+                              .arena = vd_arena_new()};
         vd_error err;
         vd_holders_add_all(&holders);
         if (vd_turnstile_enter(s->snapshotting, &holders.patience, "a snapshot", &err) == VD_OK) {

@@ -94,6 +94,19 @@ void vd_keeper_hold(vd_keeper *keeper, uint64_t id, vd_image *image, int64_t ste
     free_held(displaced);
 }
 
+void vd_keeper_drop_loaded(vd_keeper *keeper)
+{
+    pthread_mutex_lock(&keeper->mutex);
+    for (vd_map_entry *e = keeper->images.first; e;) {
+        held_image *held = vd_map_value(e);
+        bool is_loaded = held->step == VD_LOADED_IMAGE;
+        e = is_loaded ? vd_map_erase(&keeper->images, e) : vd_map_next(e);
+        if (is_loaded)
+            free_held(held);
+    }
+    pthread_mutex_unlock(&keeper->mutex);
+}
+
 vd_code vd_keeper_image(vd_keeper *keeper, uint64_t id, vd_image **image, int64_t *step,
                         vd_error *err)
 {

@@ -46,6 +46,9 @@ VD_NODISCARD vd_code vd_keeper_image(vd_keeper *keeper, uint64_t id, vd_image **
                                      int64_t *step, vd_error *err);
 void vd_keeper_drop(vd_keeper *keeper, uint64_t id);
 
+/* Before a load: each recovery that was cut short would otherwise leave a model in memory. */
+void vd_keeper_drop_loaded(vd_keeper *keeper);
+
 /* Enters the epoch of `record` from `from`. Unless `image` is NULL, that takes the place of all
  * that the task holds, as of `step`. Within one epoch, only the record changes. */
 VD_NODISCARD vd_code vd_keeper_enter(vd_keeper *keeper, uint64_t from,

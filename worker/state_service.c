@@ -156,6 +156,7 @@ static vd_code serve_load(vd_exchange *x)
     const Varden__V1__LoadRequest *request = x->request;
     vd_image *image;
     VD_TRY(check_folder(keeper, x->err));
+    vd_keeper_drop_loaded(keeper);
     VD_TRY(vd_snapshots_load(keeper->folder, request->snapshot, keeper->worker->env.buffers, &image,
                              x->err));
     vd_keeper_hold(keeper, request->image, image, VD_LOADED_IMAGE);
@@ -168,6 +169,7 @@ static vd_code serve_enter(vd_exchange *x)
     const Varden__V1__EnterRequest *request = x->request;
     if (!request->record || !request->record->epoch)
         return vd_fail(x->err, VD_INVALID_ARGUMENT, "There is no epoch 0 to enter");
+    VD_TRY(vd_check_step(request->step, x->err));
     if (request->incarnation != keeper->worker->incarnation)
         return vd_fail(x->err, VD_ABORTED, "%s has restarted", keeper->worker->self->text);
     vd_image *image = NULL;

@@ -14,7 +14,7 @@ typedef struct {
     test_cluster *cluster;
     test_folder *folder;
     const char *flags[5];
-    client *c;
+    client *c, *other;
     varden_trainer *trainer;
     varden_output *sum;
     int64_t first_step; /* Of the latest stretch of training. */
@@ -33,6 +33,7 @@ static int tear_down(void **state)
 {
     fixture *f = *state;
     client_free(f->c);
+    client_free(f->other);
     test_cluster_free(f->cluster);
     test_folder_free(f->folder);
     free(f);
@@ -118,13 +119,19 @@ static void assert_ends_the_same(fixture *f, int64_t first_step)
     assert_int_equal(varden_trainer_lost_updates(f->trainer), 0);
 }
 
-/* Flips the middle byte of the one file that matches. */
-static void damage(fixture *f, const char *pattern)
+static const char *file_like(fixture *f, const char *pattern)
 {
     glob_t found;
     assert_int_equal(glob(test_folder_file(f->folder, pattern), 0, NULL, &found), 0);
-    FILE *file = fopen(found.gl_pathv[0], "r+");
+    const char *path = vd_arena_strdup(f->folder->arena, found.gl_pathv[0]);
     globfree(&found);
+    return path;
+}
+
+/* Flips the middle byte of the one file that matches. */
+static void damage(fixture *f, const char *pattern)
+{
+    FILE *file = fopen(file_like(f, pattern), "r+");
     fseek(file, 0, SEEK_END);
     long middle = ftell(file) / 2;
     fseek(file, middle, SEEK_SET);
@@ -167,6 +174,43 @@ static void a_damaged_snapshot_gives_way_to_the_previous(void **state)
     assert_ends_the_same(f, 2);
     assert_logged(f, "snapshot 2, of step 5, cannot be used");
     assert_logged(f, "trying the previous snapshot");
+}
+
+static void a_ps_that_missed_a_mark_keeps_the_same_spare(void **state)
+{
+    fixture *f = start(state, VARDEN_SYNC, true);
+    snapshot_at(f, 2);
+    const char *marked = file_like(f, "state/ps-1/*.whole");
+    int stem = (int)(strrchr(marked, '.') - marked);
+    assert_int_equal(
+        rename(marked, vd_arena_format(f->folder->arena, "%.*s.written", stem, marked)), 0);
+    snapshot_at(f, 5);
+    damage(f, "state/ps-0/*2-step-5-*");
+    restart(f, "ps", 0);
+    assert_ends_the_same(f, 2);
+}
+
+static void join_accepting_loss(fixture *f)
+{
+    varden_client_options *options = varden_client_options_new();
+    varden_client_options_set_accept_loss(options, true);
+    varden_client_free(varden_client_new(f->c->target, options, f->c->status));
+    varden_client_options_free(options);
+    assert_succeeds(f->c, varden_status_code(f->c->status));
+}
+
+static void accepting_loss_loses_nothing_that_a_snapshot_holds(void **state)
+{
+    fixture *f = start(state, VARDEN_SYNC, true);
+    snapshot_at(f, 2);
+    assert_succeeds(f->c, train_to(f, 4));
+    restart(f, "ps", 1);
+    join_accepting_loss(f);
+    assert_ends_the_same(f, 2);
+    damage(f, "state/ps-0/*.whole");
+    restart(f, "ps", 1);
+    join_accepting_loss(f);
+    assert_logged(f, "a client accepts the loss");
 }
 
 static void with_no_usable_snapshot_nothing_starts_afresh(void **state)
@@ -227,6 +271,32 @@ static void an_empty_ps_is_not_initialized_beside_a_trained_one(void **state)
     assert_ends_the_same(f, 4);
 }
 
+/* Another program, with one variable on the second ps, initializes after `task` has restarted. */
+static void assert_another_program_hides_nothing(fixture *f, int task)
+{
+    assert_succeeds(f->c, train_to(f, 2));
+    client *other = f->other = client_new(f->c->target);
+    variable_on(other->g, "/job:ps/task:1", "other", FLOAT(other->g, 0), 0);
+    assert_succeeds(other, varden_session_initialize(client_session(other), NULL, other->status));
+    restart(f, "ps", task);
+    assert_succeeds(other, varden_session_initialize(other->session, NULL, other->status));
+    assert_status(f->c, train_to(f, STEPS), VARDEN_FAILED_PRECONDITION,
+                  "has restarted and lost its variables");
+}
+
+static void initializing_beside_the_loss_does_not_hide_it(void **state)
+{
+    assert_another_program_hides_nothing(start(state, VARDEN_SYNC, false), 1);
+}
+
+static void a_ps_that_coordinates_does_not_hide_its_own_loss(void **state)
+{
+    fixture *f = *state;
+    f->flags[0] = "--coordinator";
+    f->flags[1] = "/job:ps/task:0";
+    assert_another_program_hides_nothing(start(state, VARDEN_SYNC, false), 0);
+}
+
 static void a_ps_that_never_returns_ends_in_an_error_that_names_it(void **state)
 {
     fixture *f = start(state, VARDEN_SYNC, true);
@@ -246,11 +316,15 @@ int main(void)
         TEST(every_task_can_restart_and_training_replays),
         TEST(before_the_first_snapshot_all_start_over),
         TEST(a_damaged_snapshot_gives_way_to_the_previous),
+        TEST(a_ps_that_missed_a_mark_keeps_the_same_spare),
+        TEST(accepting_loss_loses_nothing_that_a_snapshot_holds),
         TEST(with_no_usable_snapshot_nothing_starts_afresh),
         TEST(a_snapshot_that_one_ps_cannot_write_does_not_count),
         TEST(async_training_reports_what_it_lost),
         TEST(stale_training_applies_every_replicas_gradient),
         TEST(an_empty_ps_is_not_initialized_beside_a_trained_one),
+        TEST(initializing_beside_the_loss_does_not_hide_it),
+        TEST(a_ps_that_coordinates_does_not_hide_its_own_loss),
         TEST(a_ps_that_never_returns_ends_in_an_error_that_names_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -130,6 +130,17 @@ static void note_failure(varden_trainer *t, const vd_error *why)
     t->must_recover = true;
 }
 
+/* A worker that the others do not need runs no batch to show that the cluster has recovered. That
+ * it was kept waiting shows it instead. */
+static vd_code await_turn(varden_trainer *t, varden_status *status)
+{
+    vd_time asked = vd_now();
+    vd_code rc = take_turn(t, &(request){0}, &t->first, status);
+    if (vd_now() - asked >= VD_SECOND)
+        t->failing_since = 0;
+    return rc;
+}
+
 /* Until the worker has a turn, or training is over. */
 static vd_code recover(varden_trainer *t, varden_status *status)
 {
@@ -141,7 +152,7 @@ static vd_code recover(varden_trainer *t, varden_status *status)
             rc = enter(t, status);
         t->must_recover = false;
         if (rc == VD_OK && t->next.replica < 0 && t->next.step < t->steps)
-            rc = take_turn(t, &(request){0}, &t->first, status);
+            rc = await_turn(t, status);
         if (rc == VD_OK && t->next.replica < 0) /* Training is over, so no batch will say so. */
             t->failing_since = 0;
         if (!is_passing(rc) && !(rc == VD_DEADLINE_EXCEEDED && t->failing_since))

@@ -9,6 +9,9 @@
 
 #define REPORT_PERIOD (100 * VD_MILLISECOND)
 
+/* The trainer's patience cannot end these attempts, since it finds the cluster well after each. */
+enum { MOST_CONCLUSIONS = 32 };
+
 typedef struct {
     const vd_task *task;
     const vd_recipe *recipe;
@@ -219,13 +222,14 @@ static vd_code play(training *run, vd_outcome *outcome, vd_error *err)
 {
     VD_TRY(build(run, err));
     VD_TRY(join(run, err));
-    vd_code rc = VD_ABORTED;
-    while (rc == VD_ABORTED) {
+    for (int attempt = 0; attempt < MOST_CONCLUSIONS; attempt++) {
         VD_TRY(train(run, outcome, err));
-        if ((rc = conclude(run, outcome, err)) != VD_OK)
-            rc = confirm(run, rc, err);
+        vd_code rc = conclude(run, outcome, err);
+        if (rc == VD_OK || (rc = confirm(run, rc, err)) != VD_ABORTED)
+            return rc;
     }
-    return rc;
+    return vd_error_wrap(err, VD_ABORTED, "concluding the training, which failed %d times",
+                         MOST_CONCLUSIONS);
 }
 
 vd_code vd_train_as_worker(const vd_task *task, vd_workload *workload, vd_outcome *outcome,

@@ -1,5 +1,6 @@
 #include "master/coordinator.h"
 
+#include "common/rpc/service_row.h"
 #include "common/wire/unpack.h"
 #include "master/snapshot.h"
 
@@ -214,10 +215,7 @@ vd_code vd_coordinator_snapshot(vd_coordinator *coordinator, const vd_patience *
 }
 
 #define ROW(method, type, serve)                                                                   \
-    {                                                                                              \
-        VD_COORDINATOR_METHOD(method), &varden__v1__##type##_request__descriptor,                  \
-            &varden__v1__##type##_response__descriptor, serve                                      \
-    }
+    VD_SERVICE_ROW(VD_COORDINATOR_METHOD(method), varden__v1__##type, serve)
 
 void vd_add_coordinator_service(vd_services *services, vd_coordinator *coordinator)
 {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/rpc/service_row.h"
 
 #define FINISH_PATH VD_TASK_METHOD("Finish")
 
@@ -194,8 +195,7 @@ static vd_code serve_finish(vd_exchange *x)
 
 void vd_add_ending_service(vd_services *services, vd_ending *ending)
 {
-    static const vd_service_row row = {FINISH_PATH, &varden__v1__finish_request__descriptor,
-                                       &varden__v1__finish_response__descriptor, serve_finish};
+    static const vd_service_row row = VD_SERVICE_ROW(FINISH_PATH, varden__v1__finish, serve_finish);
     vd_services_add(services, &row, 1, ending);
 }
 

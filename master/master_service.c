@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/rpc/service_row.h"
 #include "master/partial.h"
 #include "proto/tensorflow/master.pb-c.h"
 
@@ -167,11 +168,7 @@ static vd_code reset(vd_exchange *x)
                            x->err);
 }
 
-#define ROW(method, type)                                                                          \
-    {                                                                                              \
-        VD_MASTER_METHOD(method), &tensorflow__##type##_request__descriptor,                       \
-            &tensorflow__##type##_response__descriptor, type                                       \
-    }
+#define ROW(method, type) VD_SERVICE_ROW(VD_MASTER_METHOD(method), tensorflow__##type, type)
 
 void vd_add_master_service(vd_services *services, vd_master *master)
 {

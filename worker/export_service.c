@@ -1,5 +1,6 @@
 #include "worker/export_service.h"
 
+#include "common/rpc/service_row.h"
 #include "common/wire/tensor_proto.h"
 #include "common/wire/unpack.h"
 #include "proto/varden/export.pb-c.h"
@@ -108,10 +109,7 @@ static vd_code serve_end(vd_exchange *x)
 }
 
 #define ROW(method, type)                                                                          \
-    {                                                                                              \
-        VD_EXPORT_METHOD(method), &varden__v1__export_##type##_request__descriptor,                \
-            &varden__v1__export_##type##_response__descriptor, serve_##type                        \
-    }
+    VD_SERVICE_ROW(VD_EXPORT_METHOD(method), varden__v1__export_##type, serve_##type)
 
 void vd_add_export_service(vd_services *services, vd_keeper *keeper)
 {

@@ -1,5 +1,6 @@
 #include "worker/state_service.h"
 
+#include "common/rpc/service_row.h"
 #include "common/wire/unpack.h"
 
 /* A hold comes back this often, so that nothing waits on it for long. */
@@ -193,10 +194,7 @@ static vd_code serve_enter(vd_exchange *x)
 }
 
 #define ROW(method, type)                                                                          \
-    {                                                                                              \
-        "/varden.v1.State/" method, &varden__v1__##type##_request__descriptor,                     \
-            &varden__v1__##type##_response__descriptor, serve_##type                               \
-    }
+    VD_SERVICE_ROW("/varden.v1.State/" method, varden__v1__##type, serve_##type)
 
 const vd_service_row vd_state_rows[VD_STATE_METHODS] = {
     [VD_STATE_INSPECT] = ROW("Inspect", inspect), [VD_STATE_HOLD] = ROW("Hold", hold),

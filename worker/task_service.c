@@ -2,6 +2,7 @@
 #include "worker/services.h"
 
 #include "common/digest.h"
+#include "common/rpc/service_row.h"
 #include "common/wire/cluster_def.h"
 #include "common/wire/tensor_proto.h"
 #include "common/wire/unpack.h"
@@ -109,11 +110,7 @@ static vd_code serve_unpin(vd_exchange *x)
     return VD_OK;
 }
 
-#define ROW(method, type)                                                                          \
-    {                                                                                              \
-        VD_TASK_METHOD(method), &varden__v1__##type##_request__descriptor,                         \
-            &varden__v1__##type##_response__descriptor, serve_##type                               \
-    }
+#define ROW(method, type) VD_SERVICE_ROW(VD_TASK_METHOD(method), varden__v1__##type, serve_##type)
 
 void vd_add_task_service(vd_services *services, vd_worker *worker)
 {

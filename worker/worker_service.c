@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/graph/graph_def.h"
+#include "common/rpc/service_row.h"
 #include "common/wire/cluster_def.h"
 #include "common/wire/unpack.h"
 
@@ -124,10 +125,7 @@ static void acknowledge(void *context, vd_request *request)
 }
 
 #define ROW(method, type, ...)                                                                     \
-    {                                                                                              \
-        VD_WORKER_METHOD(method), &tensorflow__##type##_request__descriptor,                       \
-            &tensorflow__##type##_response__descriptor, __VA_ARGS__                                \
-    }
+    VD_SERVICE_ROW(VD_WORKER_METHOD(method), tensorflow__##type, __VA_ARGS__)
 
 void vd_add_worker_service(vd_services *services, vd_worker *worker)
 {

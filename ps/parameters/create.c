@@ -5,6 +5,7 @@
 
 #include "common/cpu.h"
 #include "common/initial.h"
+#include "common/rpc/service_row.h"
 
 #define INITIALIZER(kind) VARDEN__V1__INITIALIZER__KIND__##kind
 
@@ -243,6 +244,5 @@ static vd_code serve_create(vd_exchange *x)
     return vd_ledger_guard(service->ledger, request->epoch, create, x, x->err);
 }
 
-const vd_service_row vd_create_method = {VD_PEERS_METHOD("Create"),
-                                         &varden__v1__create_request__descriptor,
-                                         &varden__v1__create_response__descriptor, serve_create};
+const vd_service_row vd_create_method =
+    VD_SERVICE_ROW(VD_PEERS_METHOD("Create"), varden__v1__create, serve_create);

@@ -2,6 +2,7 @@
 #include "ps/parameters/internal.h"
 
 #include "common/hash.h"
+#include "common/rpc/service_row.h"
 #include "ps/checkpoint.h"
 
 #define STAGE(name) VARDEN__V1__CHECKPOINT_REQUEST__STAGE__##name
@@ -109,9 +110,8 @@ static vd_code serve_stage(vd_exchange *x)
     }
 }
 
-const vd_service_row vd_checkpoint_method = {
-    VD_PEERS_METHOD("Checkpoint"), &varden__v1__checkpoint_request__descriptor,
-    &varden__v1__checkpoint_response__descriptor, serve_stage};
+const vd_service_row vd_checkpoint_method =
+    VD_SERVICE_ROW(VD_PEERS_METHOD("Checkpoint"), varden__v1__checkpoint, serve_stage);
 
 static vd_code first_stage(vd_exchange *x, char *prefix, uint64_t epoch, stage_request *out)
 {

@@ -1,5 +1,6 @@
 #include "ps/parameters/internal.h"
 
+#include "common/rpc/service_row.h"
 #include "common/wire/unpack.h"
 
 enum { MAX_RUNNERS = 1024, MAX_CALLERS = 32, REMEMBERED_CLIENTS = 1 << 16, LONGEST_POLL_MS = 1000 };
@@ -105,10 +106,7 @@ static vd_code serve_barrier(vd_exchange *x)
 }
 
 #define ROW(method, type, serve)                                                                   \
-    {                                                                                              \
-        VD_PARAMETERS_METHOD(method), &varden__v1__##type##_request__descriptor,                   \
-            &varden__v1__##type##_response__descriptor, serve                                      \
-    }
+    VD_SERVICE_ROW(VD_PARAMETERS_METHOD(method), varden__v1__##type, serve)
 
 static void add_methods(vd_parameter_service *service, vd_services *services)
 {

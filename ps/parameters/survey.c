@@ -1,6 +1,7 @@
 /* Which server holds which part. Graphs place variables as they like, so all servers are asked. */
 #include "ps/parameters/internal.h"
 
+#include "common/rpc/service_row.h"
 #include "common/wire/unpack.h"
 
 typedef struct {
@@ -110,9 +111,8 @@ static vd_code serve_survey(vd_exchange *x)
     return VD_OK;
 }
 
-const vd_service_row vd_survey_method = {VD_PEERS_METHOD("Survey"),
-                                         &varden__v1__survey_request__descriptor,
-                                         &varden__v1__survey_response__descriptor, serve_survey};
+const vd_service_row vd_survey_method =
+    VD_SERVICE_ROW(VD_PEERS_METHOD("Survey"), varden__v1__survey, serve_survey);
 
 static void file_holding(vd_arena *arena, vd_map *by_name, const Varden__V1__Holding *holding,
                          int server)

@@ -16,8 +16,8 @@ static inline uint64_t vd_salted_hash(int64_t id, uint64_t salt)
     return x ^ x >> 32;
 }
 
-/* Writes each id once to `distinct`, which has room for all, in the order in which they first
- * appear. `numbers`, or NULL, gets the place there of each of `ids`. */
+/* Writes each id once to `distinct`, which has room for all and may be `ids` itself, in the order
+ * in which they first appear. `numbers`, or NULL, gets the place there of each of `ids`. */
 VD_NODISCARD vd_code vd_number_ids(vd_buffers *buffers, uint64_t salt, const int64_t *ids,
                                    int64_t count, int64_t *distinct, int32_t *numbers,
                                    int64_t *distinct_count, vd_error *err);

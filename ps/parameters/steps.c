@@ -71,9 +71,9 @@ static vd_code join(const vd_parameter_service *service, vd_pace *pace,
                     const Varden__V1__Request *request, vd_turn *turn, vd_error *err)
 {
     vd_var *counter = vd_step_counter(service);
-    vd_code rc = vd_pace_join(pace, counter, request->turn->staleness, turn, err);
+    vd_code rc =
+        vd_ledger_join(service->ledger, pace, counter, request->turn->staleness, turn, err);
     vd_unref(counter);
-    turn->replica = -1;
     return rc;
 }
 

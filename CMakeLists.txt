@@ -4,6 +4,7 @@ project(varden VERSION 0.2.0 DESCRIPTION "Distributed parameter-server system" L
 set(VARDEN_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 option(VARDEN_TESTS "Build the tests and benchmarks" ON)
 option(VARDEN_WERROR "Treat warnings as errors" OFF)
+option(VARDEN_FUZZ "Link tests/fuzz with libFuzzer, which needs clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -30,6 +31,10 @@ else()
   # The command and the shared library are made of the same objects.
   set(CMAKE_POSITION_INDEPENDENT_CODE ON)
   add_compile_options($<$<C_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+endif()
+if(VARDEN_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  set_source_files_properties(common/arena.c PROPERTIES COMPILE_DEFINITIONS VD_FUZZING)
 endif()
 
 find_package(Threads REQUIRED)

@@ -56,6 +56,10 @@ void *vd_arena_try_alloc(vd_arena *arena, size_t size)
 {
     if (size > PTRDIFF_MAX / 2)
         return NULL;
+#ifdef VD_FUZZING
+    /* A sanitizer sees no overflow within a block. */
+    return add_block(arena, size);
+#endif
     size = (VD_MAX(size, 1) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     if (size > arena->left) {
         if (size > arena->block_size / 4)

@@ -48,3 +48,5 @@ add_executable(split_step compat/split_step.c)
 target_link_libraries(split_step PRIVATE varden_core)
 add_executable(initial_values python/initial_values.c)
 target_link_libraries(initial_values PRIVATE varden_core)
+
+add_subdirectory(fuzz)

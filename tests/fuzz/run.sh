@@ -9,6 +9,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
+tensorflow=$HOME/.cache/varden-tf/bin/python # From tests/run.sh --with-tensorflow, or absent.
 seconds=300
 if [[ ${1-} =~ ^[1-9][0-9]*$ ]]; then
     seconds=$1
@@ -41,8 +42,14 @@ status=0
 for target in "${targets[@]}"; do
     run=build-fuzz/runs/$target
     mkdir -p "$run/corpus" "$run/seeds"
+    longest=8192
+    case $target in
+    ops | device) longest=512 ;;
+    graph) [[ ! -x $tensorflow || -f $run/seeds/compat-0-0 ]] ||
+        "$tensorflow" tests/fuzz/compat_seeds.py "$run/seeds" 2>"$run/seeds.log" ;;
+    esac
     if TMPDIR=$scratch VARDEN_FUZZ_SEEDS=$run/seeds "build-fuzz/tests/fuzz/${target}_fuzz" \
-        -max_total_time="$seconds" -max_len=8192 -timeout=30 -close_fd_mask=1 -detect_leaks=0 -entropic=0 \
+        -max_total_time="$seconds" -max_len="$longest" -timeout=30 -close_fd_mask=1 -detect_leaks=0 -entropic=0 \
         -artifact_prefix="$run/" "$run/corpus" "$run/seeds" "tests/fuzz/inputs/$target" \
         >"$run/log" 2>&1; then
         awk -v target="$target" '$2 == "DONE" { runs = substr($1, 2); edges = $4 }

@@ -4,20 +4,27 @@
 #include "master/task.h"
 #include "ps/ledger.h"
 
-enum { STEP_MS = 25, THREADS = 2 };
+enum { STEP_MS = 10, TICK_MS = 3, THREADS = 2 };
 
 typedef struct {
     vd_object base;
     vd_task *task;
+    vd_ticker *ticker; /* Finer than the task's own, since many steps wait for ever. */
 } kept_task;
 
 static void destroy(vd_object *object)
 {
+    vd_ticker_stop(((kept_task *)object)->ticker);
     vd_task_free(((kept_task *)object)->task);
     free(object);
 }
 
 static const vd_class kept_task_class = {"kept task", destroy};
+
+static void enforce_deadlines(void *master, vd_time now)
+{
+    vd_master_tick(master, now);
+}
 
 static vd_task *task_of(fuzz_env *env)
 {
@@ -35,6 +42,7 @@ static vd_task *task_of(fuzz_env *env)
     };
     assert_ok(vd_cluster_add(config.cluster, "ps", 0, "", &err), &err);
     assert_ok(vd_task_start(&config, NULL, &kept->task, &err), &err);
+    kept->ticker = vd_ticker_start(TICK_MS * VD_MILLISECOND, enforce_deadlines, kept->task->master);
     return kept->task;
 }
 

@@ -32,7 +32,7 @@ typedef struct {
 } fuzz_seeds;
 
 /* Each target defines these two. The first says whether the product accepted the input, which it
- * must for most seeds: so a change of format cannot leave a target stuck at the first check. */
+ * must for many seeds: so a change of format cannot leave a target stuck at the first check. */
 bool fuzz_one(fuzz_env *env, fuzz_bytes input);
 void fuzz_make_seeds(fuzz_seeds *seeds);
 

@@ -5,7 +5,7 @@
 enum {
     /* Small enough that the peer works on one frame while the next is sent, and within its cache.
      */
-    FRAME_BYTES = 256 << 10,
+    FRAME_BYTES = 512 << 10,
     HALVES_AT_ONCE = 1024,
     DATA_FIELD = 3,
     COUNTED = 2, /* Protobuf's wire type for bytes and messages. */

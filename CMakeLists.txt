@@ -40,7 +40,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET grpc libprotobuf-c libuv jansson zlib libisal
-  libxxhash libssl libcrypto)
+  libxxhash libmicrohttpd libssl libcrypto)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)

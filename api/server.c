@@ -1,12 +1,14 @@
 #include "api/server.h"
 
 #include "api/internal.h"
+#include "api/monitoring.h"
 #include "common/cluster_json.h"
+#include "master/monitor/metrics.h"
 
 enum { MAX_THREADS = 1024, MAX_CPU_DEVICES = 64 };
 
 struct varden_server_options {
-    char *cluster, *job, *listen, *coordinator, *state_dir, *tls, *file_root, *advertise;
+    char *cluster, *job, *listen, *coordinator, *state_dir, *tls, *file_root, *advertise, *metrics;
     int task;
     vd_task_settings settings;
 };
@@ -35,6 +37,7 @@ void varden_server_options_free(varden_server_options *options)
     free(options->tls);
     free(options->file_root);
     free(options->advertise);
+    free(options->metrics);
     free(options);
 }
 
@@ -53,6 +56,11 @@ void varden_server_options_set_task(varden_server_options *options, const char *
 {
     set_text(&options->job, job);
     options->task = task;
+}
+
+void varden_server_options_set_metrics(varden_server_options *options, const char *address)
+{
+    set_text(&options->metrics, address);
 }
 
 void varden_server_options_set_listen(varden_server_options *options, const char *address)
@@ -235,6 +243,18 @@ static vd_code start_server(varden_server *server, const varden_server_options *
     return VD_OK;
 }
 
+vd_code vd_server_serve_metrics(varden_server *server, const char *address, bool for_cluster,
+                                const char **url, vd_error *err)
+{
+    const vd_task_config *config = &server->task->worker->config;
+    *url = NULL;
+    if (for_cluster && config->member != config->coordinator)
+        return VD_OK;
+    VD_TRY(vd_metrics_start(server->task, address, for_cluster, &server->metrics, err));
+    *url = vd_metrics_url(server->metrics);
+    return VD_OK;
+}
+
 varden_server *varden_server_start(const varden_server_options *options, varden_status *status)
 {
     const varden_server_options defaults = {.settings = default_settings};
@@ -249,6 +269,8 @@ varden_server *varden_server_start(const varden_server_options *options, varden_
     server->texts = vd_arena_new();
     if (rc == VD_OK)
         rc = start_server(server, options, &config, &err);
+    if (rc == VD_OK && options->metrics)
+        rc = vd_metrics_start(server->task, options->metrics, false, &server->metrics, &err);
     vd_unref(config.cluster);
     if (vd_api_report(status, rc, &err) == VARDEN_OK)
         return server;
@@ -265,6 +287,7 @@ void varden_server_free(varden_server *server)
 {
     if (!server)
         return;
+    vd_metrics_stop(server->metrics);
     vd_task_free(server->task);
     free(server->target);
     vd_unref(server->texts);

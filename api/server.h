@@ -8,7 +8,8 @@
 struct varden_server {
     vd_task *task;
     char *target;
-    vd_arena *texts; /* Those of the task's settings. */
+    struct vd_metrics *metrics; /* Or NULL. */
+    vd_arena *texts;            /* Those of the task's settings. */
 };
 
 typedef struct {

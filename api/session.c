@@ -1,4 +1,5 @@
 #include "api/internal.h"
+#include "api/monitoring.h"
 #include "api/server.h"
 #include "api/session_backend.h"
 #include "common/graph/graph_def.h"
@@ -134,6 +135,16 @@ void varden_session_free(varden_session *session)
     session->backend->free(session->backend);
     pthread_mutex_destroy(&session->mutex);
     free(session);
+}
+
+void vd_session_trace(varden_session *session, vd_trace *trace)
+{
+    session->backend->trace = trace;
+}
+
+vd_backend *vd_session_backend(const varden_session *session)
+{
+    return session->backend;
 }
 
 varden_graph *vd_session_graph(const varden_session *session)

@@ -22,7 +22,15 @@ struct vd_backend {
                        size_t *count, vd_error *err);
     vd_code (*reset)(vd_backend *b, char **containers, size_t count, vd_error *err);
     void (*free)(vd_backend *b);
+
+    /* For a master in this process: its task's name, and where to trace each step (borrowed, and
+     * set while none runs). Otherwise NULL. */
+    const char *task;
+    vd_trace *trace;
 };
+
+struct varden_session;
+vd_backend *vd_session_backend(const struct varden_session *session);
 
 /* With `owned`, the backend frees the task, also on failure. */
 VD_NODISCARD vd_code vd_local_backend(vd_task *task, bool owned,

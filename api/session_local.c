@@ -21,7 +21,8 @@ static vd_code run(vd_backend *b, const vd_step_spec *spec, vd_tensor *const *fe
     local_backend *local = (local_backend *)b;
     if (local->session->closed)
         return vd_fail(err, VD_ABORTED, "Session %s is not found.", local->session->handle);
-    return vd_session_run(local->session, spec, feeds, results, &local->patience, err);
+    return vd_session_run_traced(local->session, spec, feeds, results, &local->patience, b->trace,
+                                 err);
 }
 
 static vd_code initialize(vd_backend *b, Varden__V1__InitializeRequest *request,
@@ -106,12 +107,12 @@ vd_code vd_local_backend(vd_task *task, bool owned, const Tensorflow__ConfigProt
         return rc;
     }
     local_backend *local = VD_NEW(local_backend);
-    *local = (local_backend){
-        {extend, run, initialize, snapshot, renew, list_devices, reset, free_backend},
-        owned ? task : NULL,
-        session,
-        {task->worker->self->text, VD_NEVER, .waits = &task->worker->waits},
-        *config};
+    *local = (local_backend){{extend, run, initialize, snapshot, renew, list_devices, reset,
+                              free_backend, task->worker->self->text},
+                             owned ? task : NULL,
+                             session,
+                             {task->worker->self->text, VD_NEVER, .waits = &task->worker->waits},
+                             *config};
     *out = &local->base;
     return VD_OK;
 }

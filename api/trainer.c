@@ -4,7 +4,7 @@
 
 #include <time.h>
 
-#include "common/hash.h"
+#include "api/session_backend.h"
 #include "common/log.h"
 #include "ps/turn.h"
 
@@ -214,7 +214,7 @@ varden_code varden_trainer_enlist(varden_trainer *trainer, varden_session *sessi
     vd_code rc = check_join(trainer, session, &own.error);
     if (rc != VD_OK)
         return vd_api_report(status, rc, &own.error);
-    begin(trainer, session, (int64_t)vd_random_id(), 0);
+    begin(trainer, session, vd_pace_new_worker(vd_session_backend(session)->task), 0);
     rc = enter(trainer, &own);
     if (is_passing(rc)) {
         note_failure(trainer, &own.error);

@@ -174,6 +174,9 @@ void varden_server_options_set_memory_limit(varden_server_options *options, uint
 
 /* "host:port" at which the others find this task, if it has left its address in the cluster. */
 void varden_server_options_set_advertise(varden_server_options *options, const char *address);
+/* "host:port" on which to serve this task's Prometheus metrics, over plain HTTP. Default: none.
+ * Beyond loopback it needs varden_server_options_set_insecure, with or without TLS. */
+void varden_server_options_set_metrics(varden_server_options *options, const char *address);
 /* How long a task that is waited for may stay silent. Default 5,000; 0 for no limit. */
 void varden_server_options_set_peer_timeout(varden_server_options *options, int64_t milliseconds);
 /* Whether the server heeds word that the job is over. Default false. */

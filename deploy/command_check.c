@@ -1,40 +1,32 @@
 #include <stdio.h>
-#include <string.h>
 
-#include "common/device_name.h"
+#include "common/escape.h"
 #include "deploy/certs.h"
 #include "master/check.h"
+#include "master/monitor/census.h"
 
-/* The default container is named after the job. */
-static bool is_in_default_container(const vd_checked_variable *variable)
-{
-    vd_device_name owner;
-    vd_error ignored;
-    return vd_device_parse(variable->owner, &owner, &ignored) == VD_OK &&
-           !strcmp(variable->container, owner.job);
-}
-
-static void print_variable(const vd_checked_variable *variable)
+static void print_variable(vd_arena *arena, const vd_checked_variable *variable)
 {
     const char *verdict = variable->disagreements.count ? "DIFFERS" : "ok";
     printf("%-13s  %-32s  %s  %s", variable->digest ? verdict : "UNINITIALIZED",
-           variable->digest ? variable->digest : "-", variable->owner, variable->name);
-    if (!is_in_default_container(variable))
-        printf(" (container %s)", variable->container);
+           variable->digest ? variable->digest : "-", variable->owner,
+           vd_printable(arena, variable->name));
+    if (!vd_is_default_container(variable->owner, variable->container))
+        printf(" (container %s)", vd_printable(arena, variable->container));
     putchar('\n');
     for (size_t i = 0; i < variable->disagreements.count; i++) {
         const vd_reading *reading = &variable->disagreements.items[i];
         printf("  %s %s %s\n", reading->reader, reading->digest ? "read" : "could not read it:",
-               reading->digest ? reading->digest : reading->error);
+               vd_printable(arena, reading->digest ? reading->digest : reading->error));
     }
 }
 
-static vd_code judge(const vd_check_report *report, vd_error *err)
+static vd_code judge(vd_arena *arena, const vd_check_report *report, vd_error *err)
 {
     size_t uninitialized = 0, differing = 0;
     for (size_t i = 0; i < report->variables.count; i++) {
         const vd_checked_variable *variable = &report->variables.items[i];
-        print_variable(variable);
+        print_variable(arena, variable);
         uninitialized += !variable->digest;
         differing += variable->disagreements.count > 0;
     }
@@ -66,13 +58,11 @@ static vd_code run(vd_arguments *arguments, vd_error *err)
     vd_parse_flags(arguments, flags, VD_COUNT(flags));
 
     vd_arena *arena = vd_arena_new();
-    const char *target = arguments->words[0];
-    if (!strstr(target, "://"))
-        target = vd_arena_format(arena, "grpc://%s", target);
     vd_check_report report;
-    vd_code rc = vd_check_cluster(target, tls, (int64_t)(seconds * 1000), arena, &report, err);
+    vd_code rc =
+        vd_check_cluster(arguments->words[0], tls, (int64_t)(seconds * 1000), arena, &report, err);
     if (rc == VD_OK)
-        rc = judge(&report, err);
+        rc = judge(arena, &report, err);
     vd_unref(arena);
     return rc;
 }

@@ -19,6 +19,7 @@ typedef struct {
     varden_session *session; /* NULL after a failure. */
     int64_t scored_step;     /* -1 before the first score. */
     vd_time due;
+    vd_journal journal;
 } evaluation;
 
 static vd_code connect_session(evaluation *e, vd_error *err)
@@ -79,6 +80,7 @@ static vd_code look(evaluation *e, vd_error *err)
     e->scored_step = step;
     e->due = vd_now() + PERIOD;
     print(e, &scores);
+    vd_journal_write(&e->journal, vd_scores_entry(0, step, &scores));
     return VD_OK;
 }
 
@@ -116,7 +118,11 @@ vd_code vd_evaluate(const vd_task *task, vd_workload *workload, bool as_json, vd
     varden_graph_check(e.graph, e.status);
     vd_code rc = vd_status_error(e.status, err);
     if (rc == VD_OK)
+        rc = vd_journal_begin(&e.journal, &(vd_journal_flags){task->flags->journal.logdir}, WHO,
+                              err);
+    if (rc == VD_OK)
         rc = follow(&e, err);
+    vd_journal_end(&e.journal);
     varden_session_free(e.session);
     varden_graph_free(e.graph);
     varden_status_free(e.status);

@@ -9,7 +9,9 @@
 
 #define COMMANDS(X)                                                                                \
     X(server)                                                                                      \
-    X(train) X(predict) X(stop) X(probe) X(check) X(ops) X(checkpoint) X(certs) X(hosts) X(agent)
+    X(train)                                                                                       \
+    X(predict)                                                                                     \
+    X(status) X(vars) X(stop) X(probe) X(check) X(ops) X(checkpoint) X(certs) X(hosts) X(agent)
 
 #define DECLARE(name) extern const vd_command vd_command_##name;
 #define ADDRESS(name) &vd_command_##name,

@@ -13,7 +13,7 @@ build_packages=(
     gcc libc6-dev cmake ninja-build pkg-config protobuf-c-compiler
     libgrpc-dev libprotobuf-c-dev libuv1-dev libdnnl-dev libjansson-dev zlib1g-dev libisal-dev
     libssl-dev openssl libxxhash-dev libfarmhash-dev uthash-dev libcmocka-dev dataset-fashion-mnist
-    dpkg-dev file libcsv-dev libutf8proc-dev
+    dpkg-dev file libcsv-dev libutf8proc-dev libmicrohttpd-dev
 )
 
 say() {

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "api/monitoring.h"
 #include "common/cluster_json.h"
 #include "common/hash.h"
 #include "common/log.h"
@@ -64,6 +65,7 @@ void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows)
          .text = &flags->advertise},
         {"peer-timeout", NULL, "X", "Seconds that a task may stay silent; 0 for no limit",
          .real = &flags->peer_timeout, .max = 1e9},
+        {"metrics", NULL, "HOST:PORT", "Serve Prometheus metrics here", .text = &flags->metrics},
         {"exit-when-done", NULL, NULL, "Exit when the job is over", .on = &flags->exit_when_done},
         {"supervised", NULL, NULL, "Set by the launcher, which talks on standard input and output",
          .on = &flags->supervised},
@@ -304,6 +306,19 @@ static varden_server_options *server_options(const vd_task *task)
     return options;
 }
 
+/* Where all tasks get one command line, one of them has the address and speaks for the rest. */
+static vd_code serve_metrics(const vd_task *task, const char *name, vd_error *err)
+{
+    const vd_task_flags *flags = task->flags;
+    bool is_shared = flags->supervised || vd_task_is_placed_by_slurm(flags);
+    const char *url = NULL;
+    if (flags->metrics)
+        VD_TRY(vd_server_serve_metrics(task->server, flags->metrics, is_shared, &url, err));
+    if (url)
+        vd_log(name, "%s metrics are at %s", is_shared ? "the cluster's" : "its", url);
+    return VD_OK;
+}
+
 vd_code vd_start_served_task(vd_task *task, vd_error *err)
 {
     signal(SIGPIPE, SIG_IGN); /* Losing the reader of its log is no reason to lose a task. */
@@ -319,9 +334,10 @@ vd_code vd_start_served_task(vd_task *task, vd_error *err)
     varden_server_options_free(options);
     VD_TRY(rc);
 
+    const char *name = task->member ? task->member->text : "/job:localhost/replica:0/task:0";
+    VD_TRY(serve_metrics(task, name, err));
     if (!task->flags->supervised)
-        vd_log(task->member ? task->member->text : "/job:localhost/replica:0/task:0",
-               "listening on %s with seed %" PRIu64, varden_server_target(task->server),
+        vd_log(name, "listening on %s with seed %" PRIu64, varden_server_target(task->server),
                task->seed);
     return VD_OK;
 }

@@ -5,14 +5,16 @@
 #include "api/varden.h"
 #include "common/cluster.h"
 #include "deploy/command.h"
+#include "deploy/journal/journal.h"
 
 typedef struct {
     const char *cluster_file, *ps_hosts, *worker_hosts, *job, *listen, *coordinator, *seed;
     int task, threads, cpu_devices;
     bool supervised;
-    const char *state_dir, *tls, *file_root, *memory_limit, *advertise;
+    const char *state_dir, *tls, *file_root, *memory_limit, *advertise, *metrics;
     double snapshot_seconds, peer_timeout; /* The first is -1 unless given. */
     double patience;                       /* Only `varden train` has a flag for it. */
+    vd_journal_flags journal;              /* Likewise. */
     int ps, workers; /* 0 unless given: the counts for a cluster that varden lays out. */
     int snapshot_steps;
     bool insecure, exit_when_done;
@@ -21,7 +23,7 @@ typedef struct {
 /* The most tasks of one job that a command starts. */
 enum { VD_MAX_JOB_TASKS = 256 };
 
-enum { VD_TASK_FLAG_COUNT = 21 };
+enum { VD_TASK_FLAG_COUNT = 22 };
 
 /* Sets `flags` to the defaults, and writes VD_TASK_FLAG_COUNT rows that parse into it. */
 void vd_task_flag_rows(vd_task_flags *flags, vd_flag *rows);

@@ -21,6 +21,7 @@ typedef struct {
     vd_loopback ports;
     vd_fleet fleet;
     vd_progress progress;
+    vd_journal journal;
     vd_launch launch;
 } run;
 
@@ -46,6 +47,8 @@ static void announce(const run *r, int64_t examples)
     size_t hosts = r->fleet.file.hosts.count;
     if (hosts)
         fprintf(stderr, " on %zu host%s", hosts, hosts > 1 ? "s" : "");
+    else
+        fprintf(stderr, " (see varden status %s)", r->ports.cluster->members.items[0].address);
     fputc('\n', stderr);
 }
 
@@ -143,6 +146,8 @@ static void on_message(void *context, const vd_role *from, json_t *message)
     double loss;
     if (!json_unpack(message, "{s:I,s:F}", "step", &step, "loss", &loss))
         vd_progress_show(&r->progress, step, loss);
+    else
+        vd_journal_write(&r->journal, json_incref(message));
 }
 
 static void add_outcome(vd_outcome *total, const json_t *result)
@@ -152,7 +157,7 @@ static void add_outcome(vd_outcome *total, const json_t *result)
         vd_outcome_add(total, &outcome);
 }
 
-static vd_code report(const run *r, vd_error *err)
+static vd_code report(run *r, vd_error *err)
 {
     vd_outcome total = {0};
     for (size_t i = 0; i < r->launch.count; i++) {
@@ -165,6 +170,7 @@ static vd_code report(const run *r, vd_error *err)
         return vd_fail(err, VD_INTERNAL, "only %d of the %d workers gave a result", total.workers,
                        r->asked->task.workers);
     total.restarts = r->launch.restarts;
+    vd_journal_write(&r->journal, vd_scores_entry(0, total.steps, &total.scores));
     vd_outcome_print(&total, r->asked->task.workers, r->seed, r->asked->as_json);
     return total.disagree
                ? vd_fail(err, VD_DATA_LOSS, "the workers read different values from the cluster")
@@ -200,8 +206,11 @@ static vd_code launch(run *r, vd_error *err)
                             .on_message = on_message,
                             .context = r};
     VD_TRY(asked->hosts ? prepare_hosts(r, err) : prepare_here(r, err));
+    VD_TRY(vd_journal_begin(&r->journal, &asked->task.journal, NULL, err));
     vd_code rc = vd_launch_run(&r->launch, err);
     vd_progress_end(&r->progress);
+    if (rc != VD_OK)
+        vd_journal_end(&r->journal);
     vd_launch_heed_interruption(&r->launch, err);
     return rc == VD_OK ? report(r, err) : rc;
 }
@@ -211,6 +220,7 @@ vd_code vd_train_launch(vd_train_request *asked, vd_error *err)
     run r = {asked, vd_arena_new()};
     vd_code rc = launch(&r, err);
     json_decref(r.launch.results);
+    vd_journal_end(&r.journal);
     vd_loopback_end(&r.ports);
     vd_fleet_end(&r.fleet);
     vd_run_folder_close(r.folder);

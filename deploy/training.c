@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "api/trainer.h"
+#include "deploy/journal/recorder.h"
 #include "deploy/model_folder.h"
 #include "deploy/progress.h"
 #include "deploy/supervised.h"
@@ -32,6 +33,7 @@ typedef struct {
 
     vd_progress progress;
     vd_time reported;
+    vd_recorder recorder;
 } training;
 
 static vd_code build(training *run, vd_error *err)
@@ -132,9 +134,13 @@ static vd_code train_batch(training *run, int64_t step, int replica, vd_outcome 
     varden_tensor *result;
     vd_code rc = run->workload->kind->batch(run->workload, step, replica, &batch, err);
     if (rc == VD_OK) {
+        vd_batch_turn turn = {run->trainer->next.epoch, step, replica};
+        vd_recorder_before_batch(&run->recorder, run->session, turn);
         varden_trainer_run(run->trainer, batch.count, batch.outputs, batch.values, 1, &run->loss,
                            &result, run->status);
         rc = vd_status_error(run->status, err);
+        vd_recorder_after_batch(&run->recorder, run->session, turn,
+                                rc == VD_OK ? varden_tensor_data(result) : NULL);
     }
     vd_feeds_end(&batch);
     if (rc != VD_OK)
@@ -220,6 +226,7 @@ static vd_code conclude(training *run, vd_outcome *outcome, vd_error *err)
 /* A failure while it concludes may take the cluster back, and so leave steps to train again. */
 static vd_code play(training *run, vd_outcome *outcome, vd_error *err)
 {
+    VD_TRY(vd_recorder_begin(&run->recorder, run->task, run->workload, run->workers, err));
     VD_TRY(build(run, err));
     VD_TRY(join(run, err));
     for (int attempt = 0; attempt < MOST_CONCLUSIONS; attempt++) {
@@ -245,6 +252,10 @@ vd_code vd_train_as_worker(const vd_task *task, vd_workload *workload, vd_outcom
     run.worker = (int)(task->member - task->cluster->members.items) - first;
     *outcome = (vd_outcome){.workers = 1};
     vd_code rc = play(&run, outcome, err);
+    if (rc == VD_OK)
+        vd_journal_write(&run.recorder.journal,
+                         vd_scores_entry(0, outcome->steps, &outcome->scores));
+    vd_recorder_end(&run.recorder);
     vd_progress_end(&run.progress);
     varden_session_free(run.session);
     varden_graph_free(run.graph);

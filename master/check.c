@@ -1,6 +1,6 @@
 #include "master/check.h"
 
-#include "common/wire/cluster_def.h"
+#include "master/monitor/census.h"
 #include "proto/varden/v1.pb-c.h"
 #include "worker/transport.h"
 
@@ -11,7 +11,6 @@ typedef struct {
 } checked_task;
 
 typedef struct {
-    vd_rpc *rpc;
     vd_arena *arena;
     int64_t timeout_ms;
     vd_check_report *report;
@@ -34,32 +33,17 @@ static void note_unreachable(checker *c, checked_task *task, vd_error *err)
     task->reads = false;
 }
 
-static vd_code find_tasks(checker *c, const char *address, vd_error *err)
+static void choose_readers(checker *c, const vd_census *census)
 {
-    vd_callee target = {vd_channel_new(c->rpc, address), "the target", address};
-    Varden__V1__DescribeResponse *description;
-    vd_code rc = ask(c, &target, VD_TASK_METHOD("Describe"),
-                     &(Varden__V1__DescribeRequest)VARDEN__V1__DESCRIBE_REQUEST__INIT,
-                     &varden__v1__describe_response__descriptor, &description, err);
-    vd_unref(target.channel);
-    if (rc == VD_UNIMPLEMENTED)
-        return vd_fail(err, rc, "The server at %s is not a varden task", address);
-    if (rc != VD_OK)
-        return rc;
-    vd_cluster *cluster;
-    VD_TRY(vd_cluster_from_def(c->arena, description->cluster, &cluster, err));
     int ps_count;
-    vd_cluster_job(cluster, "ps", &ps_count);
-    for (size_t m = 0; m < cluster->members.count; m++) {
-        const vd_member *member = &cluster->members.items[m];
-        const char *at = strcmp(member->text, description->task) == 0 ? address : member->address;
-        bool reads =
-            strcmp(member->name.job, "ps") != 0 || (size_t)ps_count == cluster->members.count;
+    vd_cluster_job(census->cluster, "ps", &ps_count);
+    vd_arena_keep(c->arena, census->arena);
+    for (size_t m = 0; m < census->count; m++) {
+        bool reads = strcmp(census->cluster->members.items[m].name.job, "ps") != 0 ||
+                     (size_t)ps_count == census->count;
         c->report->reader_count += reads;
-        VD_ARENA_PUSH(c->arena, &c->tasks,
-                      (checked_task){{vd_channel_new(c->rpc, at), member->text, at}, NULL, reads});
+        VD_ARENA_PUSH(c->arena, &c->tasks, (checked_task){census->callees[m], NULL, reads});
     }
-    return VD_OK;
 }
 
 static void compare(checker *c, checked_task *reader, const Varden__V1__HashRequest *request,
@@ -108,12 +92,12 @@ static void check_owner(checker *c, checked_task *owner)
 vd_code vd_check_cluster(const char *target, const char *tls, int64_t timeout_ms, vd_arena *arena,
                          vd_check_report *report, vd_error *err)
 {
-    const char *address;
-    VD_TRY(vd_target_address(target, &address, err));
     *report = (vd_check_report){0};
-    checker c = {NULL, arena, timeout_ms, report};
-    VD_TRY(vd_rpc_open(tls, &c.rpc, err));
-    vd_code rc = find_tasks(&c, vd_arena_strdup(arena, address), err);
+    checker c = {arena, timeout_ms, report};
+    vd_census census = {0};
+    vd_code rc = vd_census_begin(&census, target, tls, timeout_ms, err);
+    if (rc == VD_OK)
+        choose_readers(&c, &census);
     for (size_t t = 0; t < c.tasks.count; t++) {
         checked_task *task = &c.tasks.items[t];
         if (ask(&c, &task->callee, VD_TASK_METHOD("Pin"),
@@ -124,8 +108,6 @@ vd_code vd_check_cluster(const char *target, const char *tls, int64_t timeout_ms
     for (size_t t = 0; t < c.tasks.count; t++)
         if (c.tasks.items[t].pinned)
             check_owner(&c, &c.tasks.items[t]);
-    for (size_t t = 0; t < c.tasks.count; t++)
-        vd_unref(c.tasks.items[t].callee.channel);
-    vd_rpc_free(c.rpc);
+    vd_census_end(&census);
     return rc;
 }

@@ -118,6 +118,7 @@ static vd_code make_callable(vd_exchange *x)
     vd_callable *callable = VD_NEW(vd_callable);
     vd_object_init(&callable->base, &callable_class);
     callable->plan = plan;
+    callable->is_traced = options->run_options && options->run_options->trace_level;
     callable->timeout_ms = options->run_options ? options->run_options->timeout_in_ms : 0;
     vd_code rc =
         vd_session_keep(session, &session->callables, callable,

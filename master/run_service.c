@@ -17,6 +17,7 @@ typedef struct {
     vd_step_spec spec;
     vd_patience patience;
     atomic_bool gone;
+    vd_trace *trace; /* Or NULL. */
 
     pthread_mutex_t mutex;
     vd_master_step *step; /* While it runs. */
@@ -43,6 +44,7 @@ static run_call *new_call(vd_request *request)
 static void end_call(run_call *call)
 {
     vd_unref(call->session);
+    vd_unref(call->trace);
     vd_unref(call->arena);
     vd_unref(call);
 }
@@ -69,8 +71,13 @@ static vd_tensor **new_results(run_call *call)
 /* Takes over the results. */
 static void answer(run_call *call, vd_tensor **results)
 {
-    static const Tensorflow__RunStepResponse step = TENSORFLOW__RUN_STEP_RESPONSE__INIT;
-    static const Tensorflow__RunCallableResponse callable = TENSORFLOW__RUN_CALLABLE_RESPONSE__INIT;
+    Tensorflow__RunStepResponse step = TENSORFLOW__RUN_STEP_RESPONSE__INIT;
+    Tensorflow__RunCallableResponse callable = TENSORFLOW__RUN_CALLABLE_RESPONSE__INIT;
+    Tensorflow__RunMetadata metadata = TENSORFLOW__RUN_METADATA__INIT;
+    if (call->trace) {
+        metadata.step_stats = vd_trace_stats(call->trace, call->arena);
+        step.metadata = callable.metadata = &metadata;
+    }
     vd_wire_tensors fetched = {call->spec.fetches.count, results,
                                (const char **)call->spec.fetches.items};
     vd_rope rope = {0};
@@ -124,6 +131,8 @@ static void start(run_call *call, vd_plan *plan)
 {
     vd_master_step *step =
         vd_master_step_new(call->session, plan, call->patience.deadline, step_ended, call);
+    if (call->trace)
+        vd_master_step_trace(step, call->trace);
     set_step(call, step);
     if (call->gone)
         vd_master_step_abort(step, &vd_client_gone);
@@ -182,6 +191,8 @@ static vd_code run_step(run_call *call, vd_master *master, vd_error *err)
     call->spec = (vd_step_spec){{call->feeds.names, call->feeds.count},
                                 VD_FIELD_NAMES(run, fetch),
                                 VD_FIELD_NAMES(run, target)};
+    if (run->options && run->options->trace_level)
+        call->trace = vd_trace_new();
     watch_client(call, run->options ? run->options->timeout_in_ms : 0);
 
     vd_plan *plan = run->partial_run_handle[0] ? NULL : vd_plan_find(call->session, &call->spec);
@@ -223,6 +234,8 @@ static vd_code run_callable(run_call *call, vd_master *master, vd_error *err)
     if (call->feeds.count != call->spec.feeds.count)
         return vd_fail(err, VD_INVALID_ARGUMENT, "Expected %zu feed tensors, but got %zu",
                        call->spec.feeds.count, call->feeds.count);
+    if (callable->is_traced)
+        call->trace = vd_trace_new();
     watch_client(call, callable->timeout_ms);
     start(call, callable->plan);
     return VD_OK;

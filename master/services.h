@@ -16,6 +16,7 @@ typedef struct {
     vd_object base;
     vd_plan *plan;
     int64_t timeout_ms;
+    bool is_traced;
 } vd_callable;
 
 /* A repeated string field of a request, as vd_names. */

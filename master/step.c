@@ -16,7 +16,7 @@ typedef struct {
     vd_master_step *step;
     const vd_remote_part *plan;
     vd_link *link;     /* To a varden task. */
-    vd_outgoing *call; /* RunGraph, on a stock one. */
+    vd_outgoing *call; /* RunGraph: on a stock one, or in a traced step. */
     bool ended;
 } part;
 
@@ -25,6 +25,7 @@ struct vd_master_step {
     vd_session *session;
     vd_plan *plan;
     vd_step *local;
+    vd_trace *trace; /* Or NULL. */
     vd_master_step_ended *ended;
     void *context;
     vd_time deadline, began;
@@ -47,6 +48,7 @@ static void destroy(vd_object *object)
         vd_unref(step->parts[i].call);
     }
     vd_unref(step->local);
+    vd_unref(step->trace);
     vd_unref(step->plan);
     vd_unref(step->session);
     free(step->failure);
@@ -85,6 +87,12 @@ vd_master_step *vd_master_step_new(vd_session *session, vd_plan *plan, vd_time d
     return step;
 }
 
+void vd_master_step_trace(vd_master_step *step, vd_trace *trace)
+{
+    step->trace = vd_ref(trace);
+    vd_step_trace(step->local, trace);
+}
+
 vd_step *vd_master_step_local(const vd_master_step *step)
 {
     return step->local;
@@ -114,10 +122,13 @@ static void finish(vd_master_step *step)
         vd_worker_forget_step(master->worker, id);
     step->ended(step->context, step, step->failure);
 
-    /* Values that a stock task pulls outlive the run that sent them. */
+    /* Values that a stock task pulls outlive the run that sent them, as does any step that RunGraph
+     * began. */
     Tensorflow__CleanupGraphRequest cleanup = TENSORFLOW__CLEANUP_GRAPH_REQUEST__INIT;
     cleanup.step_id = (int64_t)id;
-    for (size_t i = 0; step->plan->has_stock_task && i < step->plan->remote.count; i++) {
+    for (size_t i = 0; (step->plan->has_stock_task || step->trace) && i < step->plan->remote.count;
+         i++) {
+        vd_outgoing_cancel(step->parts[i].call);
         if (step->parts[i].link)
             vd_link_tell(step->parts[i].link, VD_FRAME_CLEANUP, id, NULL);
         else
@@ -205,7 +216,7 @@ static void local_ended(void *context, vd_step *local, const vd_error *failure)
     vd_unref(step);
 }
 
-static void stock_part_ended(void *context, const vd_error *status, vd_reader bytes)
+static void called_part_ended(void *context, const vd_error *status, vd_reader bytes)
 {
     part *p = context;
     vd_error err;
@@ -220,13 +231,15 @@ static void stock_part_ended(void *context, const vd_error *status, vd_reader by
     if (rc == VD_OK && response->status_code)
         rc = vd_fail(&err, vd_code_from_wire(response->status_code), "%s",
                      response->status_error_message);
+    if (rc == VD_OK && p->step->trace)
+        vd_trace_merge(p->step->trace, response->step_stats, arena);
     vd_unref(arena);
     vd_error_wrap(&err, rc, "From %s at %s", p->plan->member->text, p->plan->member->address);
     end_part(p, rc == VD_OK ? NULL : &err);
     vd_unref(p->step);
 }
 
-static vd_code launch_stock(part *p, vd_error *err)
+static vd_code launch_by_call(part *p, vd_error *err)
 {
     vd_master_step *step = p->step;
     Tensorflow__RunGraphRequest request = TENSORFLOW__RUN_GRAPH_REQUEST__INIT;
@@ -235,19 +248,22 @@ static vd_code launch_stock(part *p, vd_error *err)
     request.store_errors_in_response_body = true;
     request.graph_handle = p->plan->graph_handle;
     request.step_id = request.request_id = (int64_t)step->local->id;
+    Tensorflow__ExecutorOpts traced = TENSORFLOW__EXECUTOR_OPTS__INIT;
+    traced.record_timeline = true;
+    request.exec_opts = step->trace ? &traced : NULL;
     vd_rope rope = {0};
     vd_rope_append_message(&rope, &request);
     vd_callee callee =
         vd_transport_callee(step->session->master->worker->transport, p->plan->member);
     vd_ref(step);
     vd_code rc = vd_channel_start(callee.channel, VD_WORKER_METHOD("RunGraph"), &rope, NULL,
-                                  stock_part_ended, p, &p->call, err);
+                                  called_part_ended, p, &p->call, err);
     if (rc != VD_OK)
         vd_unref(step);
     return rc;
 }
 
-static vd_code launch_varden(part *p, vd_error *err)
+static vd_code launch_by_link(part *p, vd_error *err)
 {
     vd_frame frame = {VD_FRAME_RUN, p->step->local->id, .graph = p->plan->graph_id};
     VD_TRY(vd_link_add(p->link, &frame, err));
@@ -269,7 +285,7 @@ void vd_master_step_start(vd_master_step *step, vd_tensor *const *feeds, vd_driv
     for (part *p = step->parts; p < step->parts + step->plan->remote.count; p++)
         if (refusal)
             end_part(p, refusal);
-        else if ((p->link ? launch_varden : launch_stock)(p, &err) != VD_OK)
+        else if ((p->link && !step->trace ? launch_by_link : launch_by_call)(p, &err) != VD_OK)
             end_part(p, &err);
     for (size_t i = 0; feeds && i < step->plan->spec.feeds.count; i++)
         vd_rendezvous_send(&step->local->rendezvous, vd_feed_key(i), vd_ref(feeds[i]));
@@ -330,6 +346,13 @@ static void awaited_step_ended(void *context, vd_master_step *step, const vd_err
 vd_code vd_session_run(vd_session *session, const vd_step_spec *spec, vd_tensor *const *feeds,
                        vd_tensor **results, const vd_patience *patience, vd_error *err)
 {
+    return vd_session_run_traced(session, spec, feeds, results, patience, NULL, err);
+}
+
+vd_code vd_session_run_traced(vd_session *session, const vd_step_spec *spec,
+                              vd_tensor *const *feeds, vd_tensor **results,
+                              const vd_patience *patience, vd_trace *trace, vd_error *err)
+{
     vd_patience limited = vd_patience_within(*patience, session->timeout_ms);
     vd_plan *plan;
     VD_TRY(vd_plan_get(session, spec, &limited, &plan, err));
@@ -337,6 +360,8 @@ vd_code vd_session_run(vd_session *session, const vd_step_spec *spec, vd_tensor 
     vd_master_step *step =
         vd_master_step_new(session, plan, limited.deadline, awaited_step_ended, &awaited);
     step->caller = patience;
+    if (trace)
+        vd_master_step_trace(step, trace);
     vd_master_step_start(step, feeds, VD_DRIVE_FULLY);
     vd_time idle_from = vd_now();
     vd_latch_watch(&awaited.ended, plan->last_wait < short_wait ? idle_from + short_wait : 0);

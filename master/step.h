@@ -15,6 +15,9 @@ typedef void vd_master_step_ended(void *context, vd_master_step *step, const vd_
 vd_master_step *vd_master_step_new(vd_session *session, vd_plan *plan, vd_time deadline,
                                    vd_master_step_ended *ended, void *context);
 
+/* Before it starts: has every task note its nodes in `trace`. */
+void vd_master_step_trace(vd_master_step *step, vd_trace *trace);
+
 /* This task's side, whose rendezvous takes the feeds and gives the fetches. */
 vd_step *vd_master_step_local(const vd_master_step *step);
 
@@ -35,6 +38,12 @@ vd_code vd_dead_fetch(const char *name, vd_error *err);
 VD_NODISCARD vd_code vd_session_run(vd_session *session, const vd_step_spec *spec,
                                     vd_tensor *const *feeds, vd_tensor **results,
                                     const vd_patience *patience, vd_error *err);
+
+/* The same with vd_master_step_trace, unless `trace` is NULL. */
+VD_NODISCARD vd_code vd_session_run_traced(vd_session *session, const vd_step_spec *spec,
+                                           vd_tensor *const *feeds, vd_tensor **results,
+                                           const vd_patience *patience, vd_trace *trace,
+                                           vd_error *err);
 
 /* For all of a master's steps. */
 

@@ -3,6 +3,7 @@
 #include "common/rpc/health.h"
 #include "master/coordinator.h"
 #include "master/ending.h"
+#include "master/monitor/service.h"
 #include "master/orphans.h"
 #include "master/parameters.h"
 #include "master/services.h"
@@ -43,6 +44,7 @@ static vd_code serve(vd_task *task, const char *address, vd_error *err)
     vd_add_coordinator_service(services, task->master->coordinator);
     vd_services_add(services, vd_state_rows, VD_STATE_METHODS, task->keeper);
     vd_add_task_service(services, worker);
+    vd_add_monitor_service(services, task);
     vd_add_export_service(services, task->keeper);
     task->parameters = vd_add_parameter_service(services, task->master);
     VD_ARENA_PUSH(services->arena, &services->methods, vd_links_method(worker->transport->links));
@@ -54,6 +56,7 @@ vd_code vd_task_start(const vd_task_config *config, const char *listen, vd_task 
                       vd_error *err)
 {
     vd_task *task = VD_NEW(vd_task);
+    task->started = vd_now();
     task->worker = vd_worker_new(config, listen != NULL);
     task->master = vd_master_new(task->worker);
     task->roster = vd_roster_new(task->worker);

@@ -16,7 +16,7 @@ typedef struct {
     struct vd_parameter_service *parameters; /* NULL on a task with no socket. */
     vd_services services;
     vd_ticker *ticker;
-    vd_time next_tidy;
+    vd_time started, next_tidy;
     int port;
 } vd_task;
 

@@ -1,8 +1,9 @@
 #include "ps/pace.h"
 
 #include <inttypes.h>
-#include <time.h>
 
+#include "common/date.h"
+#include "common/hash.h"
 #include "common/memory.h"
 
 /* A turn is overdue after this many times the recent longest, and never sooner than the span. */
@@ -16,6 +17,7 @@ typedef struct {
     int64_t step;   /* Its next. In async mode, the one that it has been given, or -1. */
     int64_t worker; /* Who had it last, and gets it again if it can. */
     vd_time given;  /* 0 unless somebody is working on it. */
+    vd_time usual;  /* Of that worker's recent turns with it. */
 } replica;
 
 struct vd_pace {
@@ -157,7 +159,8 @@ static bool give_turn(vd_pace *pace, vd_pace_request *request, bool takes_others
     if (!best)
         return false;
     pace->issued += best->step < 0;
-    *best = (replica){least, request->worker, now};
+    *best =
+        (replica){least, request->worker, now, best->worker == request->worker ? best->usual : 0};
     request->turn.step = least;
     request->turn.replica = best - pace->replicas;
     return true;
@@ -213,9 +216,8 @@ static vd_code begin_run(vd_pace *pace, vd_var *counter, int64_t staleness, cons
                        counter->resource.name);
     }
     end_run(pace);
-    struct timespec date; /* Another task may keep the pace of the next run. */
-    clock_gettime(CLOCK_REALTIME, &date);
-    int64_t number = VD_MAX(pace->run.run + 1, date.tv_sec * VD_SECOND + date.tv_nsec);
+    /* Another task may keep the pace of the next run. */
+    int64_t number = VD_MAX(pace->run.run + 1, vd_date());
     pace->counter = vd_ref(counter);
     pace->count = count;
     pace->run =
@@ -294,11 +296,13 @@ static vd_code commit(vd_pace *pace, const vd_turn *turn, vd_error *err)
     if (turn->step != r->step)
         return VD_OK;
     pace->last_commit = vd_now();
-    /* An overdue turn counts only as long as was allowed. Or after a lone worker had paused for an
-     * hour and died, its successor would wait for four. */
-    if (r->given)
-        pace->longest = VD_MAX(pace->longest - pace->longest / 8,
-                               VD_MIN(pace->last_commit - r->given, patience_of(pace)));
+    if (r->given) {
+        /* An overdue turn counts only as long as was allowed. Or after a lone worker had paused for
+         * an hour and died, its successor would wait for four. */
+        vd_time took = pace->last_commit - r->given;
+        pace->longest = VD_MAX(pace->longest - pace->longest / 8, VD_MIN(took, patience_of(pace)));
+        r->usual = r->usual ? r->usual + (took - r->usual) / 8 : took;
+    }
     r->given = 0;
     if (is_async) {
         r->step = -1;
@@ -348,6 +352,36 @@ vd_turn vd_pace_describe(vd_pace *pace)
     vd_turn run = is_running(pace) ? pace->run : (vd_turn){0};
     vd_monitor_leave(&pace->monitor);
     return run;
+}
+
+vd_replica_pace *vd_pace_list(vd_pace *pace, size_t *count)
+{
+    vd_monitor_enter(&pace->monitor);
+    int64_t replicas = is_running(pace) ? pace->run.replicas : 0;
+    vd_replica_pace *list = vd_alloc((size_t)replicas, sizeof *list);
+    vd_time now = vd_now();
+    *count = 0;
+    for (int64_t i = 0; i < replicas; i++) {
+        const replica *r = &pace->replicas[i];
+        if (r->given || r->usual)
+            list[(*count)++] =
+                (vd_replica_pace){i, r->step < 0 ? pace->run.step : r->step, r->worker, r->usual,
+                                  r->given ? now - r->given : 0};
+    }
+    vd_monitor_leave(&pace->monitor);
+    return list;
+}
+
+/* The upper half is from the task's name. */
+int64_t vd_pace_new_worker(const char *task)
+{
+    uint64_t id = vd_random_id() | 1;
+    return (int64_t)(task ? vd_hash_text(task, 0) << 32 | (uint32_t)id : id);
+}
+
+bool vd_pace_worker_is_on(int64_t worker, const char *task)
+{
+    return (uint64_t)worker >> 32 == (uint32_t)vd_hash_text(task, 0);
 }
 
 bool vd_pace_hold(vd_pace *pace, int64_t least, int64_t multiple, vd_time deadline, vd_turn *turn)

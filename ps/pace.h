@@ -44,6 +44,20 @@ void vd_pace_tick(vd_pace *pace);
 /* The present run, at the counter's step. Its number is 0 if there is none. */
 vd_turn vd_pace_describe(vd_pace *pace);
 
+typedef struct {
+    int64_t replica, step;
+    int64_t worker;         /* Who had it last. */
+    vd_time usual, present; /* Its recent turns with that worker, and the one under way or 0. */
+} vd_replica_pace;
+
+/* The replicas that have had a turn in this run, in an array that the caller frees. */
+vd_replica_pace *vd_pace_list(vd_pace *pace, size_t *count);
+
+/* A new number for a worker that takes any replica, from which its task can be told. `task` is NULL
+ * for a client of another process. */
+int64_t vd_pace_new_worker(const char *task);
+bool vd_pace_worker_is_on(int64_t worker, const char *task);
+
 /* For a snapshot. Waits until `deadline` for the first step from `least` on that is a multiple of
  * `multiple`, and keeps a sync run there, for a few seconds at most. Sets the mode, run and step of
  * `turn`; the run is 0 if there is none. False if that step has not come. */

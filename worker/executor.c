@@ -169,10 +169,26 @@ static void run_pending_kernel(vd_pending *p)
         p->rc = rc;
 }
 
+static void run_handed_out(vd_pending *p)
+{
+    bool is_traced = p->run->trace;
+    if (is_traced)
+        p->began = vd_now();
+    run_pending_kernel(p);
+    if (is_traced && !p->call.deferred)
+        p->ended = vd_now();
+}
+
+static void note(const vd_run *run, const vd_ready *ready, vd_time began, vd_time ended)
+{
+    vd_trace_note(run->trace, run->program->session->env.task, ready->instruction->kernel.node,
+                  began, ended ? ended : vd_now());
+}
+
 static void run_job(vd_job *job)
 {
     vd_pending *p = VD_CONTAINER(job, vd_pending, job);
-    run_pending_kernel(p);
+    run_handed_out(p);
     vd_run_report(&p->returned, VD_DRIVE_FULLY);
 }
 
@@ -187,6 +203,8 @@ static void take_report(vd_run *run, const vd_report *report)
     *(p->previous ? &p->previous->next : &run->pending) = p->next;
     if (p->next)
         p->next->previous = p->previous;
+    if (p->began)
+        note(run, &p->ready, p->began, p->ended);
     if (is_kernel) {
         finish_call(run, &p->ready, &p->call, p->rc);
     } else {
@@ -255,6 +273,19 @@ static void execute(vd_run *run, vd_ready *ready, vd_drive how, vd_time *now)
     }
 }
 
+/* What is left pending is noted when it ends, and what is parked when it is tried again. */
+static void execute_traced(vd_run *run, vd_ready *ready, vd_drive how, vd_time *now)
+{
+    const vd_pending *newest = run->pending;
+    size_t parked = run->parked_count;
+    vd_time began = vd_now();
+    execute(run, ready, how, now);
+    if (run->pending != newest)
+        run->pending->began = began;
+    else if (run->parked_count <= parked && !ready->dead)
+        note(run, ready, began, 0);
+}
+
 /* Runs ready instructions for one turn. False if there may be more. */
 static bool take_turn(vd_run *run, vd_drive how)
 {
@@ -266,7 +297,7 @@ static bool take_turn(vd_run *run, vd_drive how)
         if (now > end)
             return false;
         if (vd_dataflow_next(&run->flow, &ready)) {
-            execute(run, &ready, how, &now);
+            (run->trace ? execute_traced : execute)(run, &ready, how, &now);
         } else if (run->parked_count && !run->pending) {
             /* The assignments are not going to run: let the reads report that. */
             for (size_t g = 0; g < run->program->gate_assignments.count; g++)
@@ -464,7 +495,7 @@ void vd_run_drive(vd_run *run, vd_drive how)
     }
     unsigned long mode = vd_flush_denormals();
     for (vd_pending *p; (p = drive(run, how));) {
-        run_pending_kernel(p);
+        run_handed_out(p);
         if (!post(&p->returned, true))
             break;
     }

@@ -23,6 +23,7 @@ struct vd_pending {
     vd_pending *previous, *next;
     vd_ready ready;
     vd_code rc;
+    vd_time began, ended;         /* 0 unless the step is traced. */
     vd_report returned, finished; /* A deferred kernel makes both reports, in either order. */
     bool has_returned, has_finished, is_cancelled;
     union {
@@ -59,6 +60,7 @@ struct vd_run {
     vd_step_ended *ended;
     void *context;
     vd_job resume;
+    vd_trace *trace; /* The step's. */
 
     /* Under the step's mutex. */
     vd_report *inbox;

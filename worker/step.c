@@ -6,6 +6,7 @@ static void destroy(vd_object *object)
 {
     vd_step *step = (vd_step *)object;
     vd_rendezvous_destroy(&step->rendezvous);
+    vd_unref(step->trace);
     pthread_mutex_destroy(&step->mutex);
     free(step);
 }
@@ -68,6 +69,14 @@ static void free_run(vd_run *run)
     free(run);
 }
 
+void vd_step_trace(vd_step *step, vd_trace *trace)
+{
+    pthread_mutex_lock(&step->mutex);
+    if (!step->started && !step->trace)
+        step->trace = vd_ref(trace);
+    pthread_mutex_unlock(&step->mutex);
+}
+
 vd_code vd_step_start(vd_step *step, vd_program *program, vd_transport *transport, vd_link *master,
                       vd_step_ended *ended, void *context, vd_error *err)
 {
@@ -80,6 +89,7 @@ vd_code vd_step_start(vd_step *step, vd_program *program, vd_transport *transpor
     pthread_mutex_lock(&step->mutex);
     bool again = step->started;
     step->started = true;
+    run->trace = step->trace;
     if (!again)
         step->run = run;
     pthread_mutex_unlock(&step->mutex);

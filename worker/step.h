@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "worker/program.h"
 #include "worker/rendezvous.h"
+#include "worker/trace.h"
 #include "worker/transport.h"
 
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
     vd_rendezvous rendezvous;
     pthread_mutex_t mutex; /* Guards the rest, and the run's inbox. */
     struct vd_run *run;
+    vd_trace *trace; /* Or NULL. */
     bool started;
     vd_time idle_since; /* When it was made, or its run ended. */
     vd_time abort_at;   /* VD_NEVER, until it is abandoned. */
@@ -34,6 +36,9 @@ typedef enum {
 
 /* `failure` is NULL on success. By then no kernel of the step is running. */
 typedef void vd_step_ended(void *context, vd_step *step, const vd_error *failure);
+
+/* Has the run note its nodes in `trace`, unless it has started or has another. */
+void vd_step_trace(vd_step *step, vd_trace *trace);
 
 /* Prepares the run, which begins with the next vd_step_drive. On success `ended` is called once.
  * `transport` is NULL on a task with no socket. `master` (or NULL) is the link that asked for the

@@ -15,6 +15,7 @@ typedef struct {
     vd_arena *arena; /* Holds this struct, and a reference to `step`. */
     vd_step *step;
     const Tensorflow__RunGraphRequest *run;
+    vd_trace *trace; /* The arena's, or NULL. */
     vd_receiver receiver;
 } served_call;
 
@@ -84,11 +85,14 @@ static void outputs_gathered(void *context, vd_tensor **values, const vd_error *
             failure = &err;
         }
     }
+    Tensorflow__RunGraphResponse response = TENSORFLOW__RUN_GRAPH_RESPONSE__INIT;
+    if (call->trace)
+        response.step_stats = vd_trace_stats(call->trace, call->arena);
     if (failure)
         fail_call(call, failure);
     else
         answer(
-            call, &(Tensorflow__RunGraphResponse)TENSORFLOW__RUN_GRAPH_RESPONSE__INIT, "recv",
+            call, &response, "recv",
             &(vd_wire_tensors){call->run->n_recv_key, values, (const char **)call->run->recv_key});
 }
 
@@ -121,6 +125,12 @@ static vd_code start_run(served_call *call, vd_worker *worker, vd_error *err)
     }
     vd_program *program;
     VD_TRY(vd_worker_find_program(worker, vd_graph_handle_id(run->graph_handle), &program, err));
+    if (run->exec_opts && run->exec_opts->record_timeline) {
+        call->trace = vd_trace_new();
+        vd_arena_keep(call->arena, call->trace);
+        vd_unref(call->trace);
+        vd_step_trace(call->step, call->trace);
+    }
     vd_code rc = vd_step_start(call->step, program, worker->transport, NULL, run_ended, NULL, err);
     vd_unref(program);
     return rc;

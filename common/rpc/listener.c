@@ -47,14 +47,15 @@ static void await_call(acceptor *a)
 static void dispatch(acceptor *a)
 {
     vd_rpc *rpc = a->listener->rpc;
+    vd_traffic *traffic = vd_traffic_of(rpc, a->method.path);
     if (a->method.stream && rpc->open_streams < VD_MAX_OPEN_STREAMS) {
-        vd_stream *stream = vd_stream_accept(rpc, a->call);
+        vd_stream *stream = vd_stream_accept(rpc, a->call, traffic);
         a->method.stream(a->method.context, stream);
         vd_unref(stream);
         return;
     }
     vd_request *request =
-        vd_request_accept(rpc, a->call, a->body, vd_time_from_grpc(a->details.deadline));
+        vd_request_accept(rpc, a->call, a->body, vd_time_from_grpc(a->details.deadline), traffic);
     if (a->method.unary && a->body && rpc->open_calls <= VD_MAX_OPEN_CALLS) {
         a->method.unary(a->method.context, request);
         return;

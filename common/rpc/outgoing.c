@@ -7,6 +7,7 @@ struct vd_outgoing {
     vd_dialled dialled;
     vd_watched watched;
     vd_received response;
+    vd_traffic *traffic;
     vd_event ended;
     vd_response_fn *done;
     void *context;
@@ -34,7 +35,9 @@ static void ended(void *owner, bool ok)
     vd_watch_note(call->dialled.channel, status.code);
     if (status.code == VD_OK && !call->response.buffer)
         vd_error_set(&status, VD_INTERNAL, "The peer's answer has no message");
-    call->done(call->context, &status, vd_received_open(&call->response));
+    vd_reader response = vd_received_open(&call->response);
+    vd_traffic_add(&call->traffic->received, response.left);
+    call->done(call->context, &status, response);
     vd_received_release(&call->response);
 }
 
@@ -62,6 +65,8 @@ vd_code vd_channel_start(vd_channel *channel, const char *path, vd_rope *request
     made->ended = (vd_event){ended, made};
     made->done = done;
     made->context = context;
+    made->traffic = vd_traffic_of(rpc, path);
+    vd_traffic_add(&made->traffic->sent, request->size);
     grpc_byte_buffer *buffer = vd_rope_to_grpc(request);
     grpc_op ops[3 + VD_DIAL_OPS] = {
         {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = buffer},

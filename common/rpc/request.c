@@ -8,6 +8,7 @@ struct vd_request {
     grpc_call *call;
     vd_received received;
     vd_reader body;
+    vd_traffic *traffic;
     vd_time deadline;
     vd_event answered, closed;
     void (*on_cancel)(void *object);
@@ -37,7 +38,7 @@ static void closed(void *owner, bool ok)
 }
 
 vd_request *vd_request_accept(vd_rpc *rpc, grpc_call *call, grpc_byte_buffer *body,
-                              vd_time deadline)
+                              vd_time deadline, vd_traffic *traffic)
 {
     vd_request *request = VD_NEW(vd_request);
     vd_object_init(&request->base, &request_class);
@@ -46,6 +47,8 @@ vd_request *vd_request_accept(vd_rpc *rpc, grpc_call *call, grpc_byte_buffer *bo
     request->call = call;
     request->received.buffer = body;
     request->body = vd_received_open(&request->received);
+    request->traffic = traffic;
+    vd_traffic_add(&traffic->received, request->body.left);
     request->deadline = deadline;
     request->answered = (vd_event){NULL, request};
     request->closed = (vd_event){closed, request};
@@ -93,6 +96,7 @@ static void answer(vd_request *request, vd_rope *response, const vd_error *err)
     atomic_store(&request->answering, true);
     if (vd_rpc_enter(request->rpc)) {
         grpc_slice details = grpc_slice_from_copied_string(err ? err->message : "");
+        vd_traffic_add(&request->traffic->sent, response ? response->size : 0);
         grpc_byte_buffer *buffer = response ? vd_rope_to_grpc(response) : NULL;
         grpc_op ops[4] = {
             {.op = GRPC_OP_SEND_INITIAL_METADATA},

@@ -15,6 +15,7 @@
 #include "common/pool.h"
 #include "common/rpc/rpc.h"
 #include "common/rpc/tls.h"
+#include "common/rpc/traffic.h"
 #include "common/rpc/watcher.h"
 
 /* A gRPC call that we make, listed so that vd_rpc_stop can cancel it. */
@@ -38,6 +39,7 @@ struct vd_rpc {
     vd_tls *tls; /* NULL for plaintext. */
     vd_pool *inquests;
     atomic_int open_calls, open_streams; /* That we serve. */
+    vd_traffic traffic[VD_TRAFFIC_KINDS];
     vd_watcher watcher;
     atomic_bool stopping;
     atomic_long inside;
@@ -129,7 +131,7 @@ void vd_listener_shut_down(struct vd_listener *listener);
 /* request.c and stream.c: these take `call` and `body`. */
 
 vd_request *vd_request_accept(vd_rpc *rpc, grpc_call *call, grpc_byte_buffer *body,
-                              vd_time deadline);
-vd_stream *vd_stream_accept(vd_rpc *rpc, grpc_call *call);
+                              vd_time deadline, vd_traffic *traffic);
+vd_stream *vd_stream_accept(vd_rpc *rpc, grpc_call *call, vd_traffic *traffic);
 
 #endif

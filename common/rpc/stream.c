@@ -9,6 +9,7 @@ struct vd_stream {
     vd_rpc *rpc;
     vd_channel *channel; /* NULL on the server's side. */
     char *path;
+    vd_traffic *traffic;
     vd_dialled dialled;
     vd_watched watched;
     grpc_call *call;
@@ -57,6 +58,7 @@ static void send_one(vd_stream *stream, vd_rope *message)
             vd_rope_clear(message);
         return;
     }
+    vd_traffic_add(&stream->traffic->sent, message ? message->size : 0);
     grpc_byte_buffer *buffer = message ? vd_rope_to_grpc(message) : NULL;
     grpc_op op = {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = buffer};
     if (!message)
@@ -177,8 +179,11 @@ static void was_read(void *owner, bool ok)
     if (more && stream->watched.channel)
         atomic_store_explicit(&vd_channel_pulse(stream->watched.channel)->is_heard, true,
                               memory_order_relaxed);
-    if (more)
-        stream->events->on_message(stream->context, vd_received_open(&stream->message));
+    if (more) {
+        vd_reader message = vd_received_open(&stream->message);
+        vd_traffic_add(&stream->traffic->received, message.left);
+        stream->events->on_message(stream->context, message);
+    }
     vd_received_release(&stream->message);
     if (more && stream->call_over)
         start_read(stream);
@@ -243,11 +248,12 @@ static vd_stream *new_stream(vd_rpc *rpc)
     return stream;
 }
 
-vd_stream *vd_stream_accept(vd_rpc *rpc, grpc_call *call)
+vd_stream *vd_stream_accept(vd_rpc *rpc, grpc_call *call, vd_traffic *traffic)
 {
     vd_stream *stream = new_stream(rpc);
     rpc->open_streams++;
     stream->call = call;
+    stream->traffic = traffic;
     return stream;
 }
 
@@ -256,6 +262,7 @@ vd_stream *vd_stream_new(vd_channel *channel, const char *path)
     vd_stream *stream = new_stream(vd_channel_rpc(channel));
     stream->channel = vd_ref(channel);
     stream->path = vd_strdup(path);
+    stream->traffic = vd_traffic_of(stream->rpc, path);
     return stream;
 }
 

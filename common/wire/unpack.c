@@ -47,7 +47,8 @@ static vd_code check_depth(const ProtobufCMessageDescriptor *type, const uint8_t
                        type->name, VD_MAX_MESSAGE_DEPTH);
     while (at < end) {
         uint64_t tag, length;
-        if (!vd_varint_get(&at, end, &tag) || tag > UINT32_MAX)
+        /* protobuf-c lets in a field number of zero if it is padded, and then writes it back. */
+        if (!vd_varint_get(&at, end, &tag) || tag > UINT32_MAX || tag >> 3 == 0)
             return malformed(type, err);
         unsigned wire_type = tag & 7;
         if (wire_type == PROTOBUF_C_WIRE_TYPE_64BIT || wire_type == PROTOBUF_C_WIRE_TYPE_32BIT)

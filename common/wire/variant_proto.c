@@ -14,8 +14,14 @@
 
 typedef Tensorflow__VariantTensorDataProto variant_proto;
 
-static vd_code read_content(vd_tensor *tensor, vd_reader content, int depth, vd_error *err);
-static vd_code read_list(vd_tensor *tensor, const Tensorflow__TensorProto *proto, int depth,
+/* Items count against the same memory limit as the tensor that holds them. */
+typedef struct {
+    vd_buffers *buffers;
+    int depth;
+} level;
+
+static vd_code read_content(vd_tensor *tensor, vd_reader content, level where, vd_error *err);
+static vd_code read_list(vd_tensor *tensor, const Tensorflow__TensorProto *proto, level where,
                          vd_error *err);
 
 static vd_code malformed(vd_error *err)
@@ -25,21 +31,22 @@ static vd_code malformed(vd_error *err)
 
 /* Nested variants do not go through vd_tensor_from_proto, which would lose count of the depth. */
 static vd_code read_item(vd_variant *variant, int64_t i, const Tensorflow__TensorProto *proto,
-                         int depth, vd_error *err)
+                         level where, vd_error *err)
 {
     vd_tensor *item = NULL;
     vd_code rc;
     if (variant->kind == VD_LIST && (vd_dtype)proto->dtype != variant->dtype)
         return malformed(err);
     if ((vd_dtype)proto->dtype == VD_VARIANT) {
+        level inner = {where.buffers, where.depth + 1};
         vd_shape shape;
         vd_piece content = {proto->tensor_content.data, proto->tensor_content.len, NULL};
         VD_TRY(vd_shape_from_proto(proto->tensor_shape, &shape, err));
-        VD_TRY(vd_tensor_new(NULL, VD_VARIANT, &shape, &item, err));
-        rc = content.size ? read_content(item, vd_reader_of(&content, 1), depth + 1, err)
-                          : read_list(item, proto, depth + 1, err);
+        VD_TRY(vd_tensor_new(where.buffers, VD_VARIANT, &shape, &item, err));
+        rc = content.size ? read_content(item, vd_reader_of(&content, 1), inner, err)
+                          : read_list(item, proto, inner, err);
     } else {
-        rc = vd_tensor_from_proto(NULL, proto, &item, err);
+        rc = vd_tensor_from_proto(where.buffers, proto, &item, err);
     }
     if (rc == VD_OK)
         rc = vd_variant_set(variant, i, item, err);
@@ -59,7 +66,7 @@ static vd_code read_element_shape(vd_variant *list, const uint8_t *at, size_t si
     return rc;
 }
 
-static vd_code fill_list(vd_variant *list, const variant_proto *proto, int depth, vd_error *err)
+static vd_code fill_list(vd_variant *list, const variant_proto *proto, level where, vd_error *err)
 {
     if (proto->metadata.len == 0)
         return malformed(err);
@@ -87,12 +94,12 @@ static vd_code fill_list(vd_variant *list, const variant_proto *proto, int depth
         else if (given == proto->n_tensors)
             return malformed(err);
         else
-            VD_TRY(read_item(list, i, proto->tensors[given++], depth, err));
+            VD_TRY(read_item(list, i, proto->tensors[given++], where, err));
     }
     return VD_OK;
 }
 
-static vd_code fill_optional(vd_variant *optional, const variant_proto *proto, int depth,
+static vd_code fill_optional(vd_variant *optional, const variant_proto *proto, level where,
                              vd_error *err)
 {
     if (proto->metadata.len != 1)
@@ -100,11 +107,12 @@ static vd_code fill_optional(vd_variant *optional, const variant_proto *proto, i
     optional->has_value = proto->metadata.data[0] != 0;
     VD_TRY(vd_variant_resize(optional, optional->has_value ? (int64_t)proto->n_tensors : 0, err));
     for (int64_t i = 0; i < optional->count; i++)
-        VD_TRY(read_item(optional, i, proto->tensors[i], depth, err));
+        VD_TRY(read_item(optional, i, proto->tensors[i], where, err));
     return VD_OK;
 }
 
-static vd_code read_variant(const variant_proto *proto, int depth, vd_variant **out, vd_error *err)
+static vd_code read_variant(const variant_proto *proto, level where, vd_variant **out,
+                            vd_error *err)
 {
     bool is_list = strcmp(proto->type_name, LIST_TYPE) == 0;
     if (!proto->type_name[0])
@@ -113,34 +121,34 @@ static vd_code read_variant(const variant_proto *proto, int depth, vd_variant **
         return vd_fail(err, VD_INVALID_ARGUMENT,
                        "varden takes variants that are lists or optionals, but not a %s",
                        proto->type_name);
-    if (depth > VD_MAX_VARIANT_DEPTH)
+    if (where.depth > VD_MAX_VARIANT_DEPTH)
         return vd_fail(err, VD_INVALID_ARGUMENT, "Lists and optionals are nested more than %d deep",
                        VD_MAX_VARIANT_DEPTH);
     *out = vd_variant_new(is_list ? VD_LIST : VD_OPTIONAL);
-    return is_list ? fill_list(*out, proto, depth, err) : fill_optional(*out, proto, depth, err);
+    return is_list ? fill_list(*out, proto, where, err) : fill_optional(*out, proto, where, err);
 }
 
-static vd_code read_list(vd_tensor *tensor, const Tensorflow__TensorProto *proto, int depth,
+static vd_code read_list(vd_tensor *tensor, const Tensorflow__TensorProto *proto, level where,
                          vd_error *err)
 {
     for (int64_t i = 0; i < VD_MIN(tensor->count, (int64_t)proto->n_variant_val); i++)
-        VD_TRY(read_variant(proto->variant_val[i], depth, &vd_variants_in(tensor)[i], err));
+        VD_TRY(read_variant(proto->variant_val[i], where, &vd_variants_in(tensor)[i], err));
     return VD_OK;
 }
 
-static vd_code read_packed(vd_reader bytes, int depth, vd_variant **out, vd_error *err)
+static vd_code read_packed(vd_reader bytes, level where, vd_variant **out, vd_error *err)
 {
     vd_arena *arena = vd_arena_new();
     variant_proto *proto;
     vd_code rc = vd_reader_unpack(bytes, arena, &tensorflow__variant_tensor_data_proto__descriptor,
                                   &proto, err);
     if (rc == VD_OK)
-        rc = read_variant(proto, depth, out, err);
+        rc = read_variant(proto, where, out, err);
     vd_unref(arena);
     return rc;
 }
 
-static vd_code read_content(vd_tensor *tensor, vd_reader content, int depth, vd_error *err)
+static vd_code read_content(vd_tensor *tensor, vd_reader content, level where, vd_error *err)
 {
     vd_reader lengths = content, element;
     uint64_t length;
@@ -150,20 +158,20 @@ static vd_code read_content(vd_tensor *tensor, vd_reader content, int depth, vd_
     for (int64_t i = 0; i < tensor->count; i++) {
         if (!vd_reader_varint(&lengths, &length) || !vd_reader_split(&content, length, &element))
             return malformed(err);
-        VD_TRY(read_packed(element, depth, &vd_variants_in(tensor)[i], err));
+        VD_TRY(read_packed(element, where, &vd_variants_in(tensor)[i], err));
     }
     return content.left == 0 ? VD_OK : malformed(err);
 }
 
 vd_code vd_variants_read_content(vd_tensor *tensor, vd_reader content, vd_error *err)
 {
-    return read_content(tensor, content, 0, err);
+    return read_content(tensor, content, (level){tensor->buffers}, err);
 }
 
 vd_code vd_variants_read_list(vd_tensor *tensor, const Tensorflow__TensorProto *proto,
                               vd_error *err)
 {
-    return read_list(tensor, proto, 0, err);
+    return read_list(tensor, proto, (level){tensor->buffers}, err);
 }
 
 static ProtobufCBinaryData describe_list(vd_arena *arena, const vd_variant *list, size_t gap_count)

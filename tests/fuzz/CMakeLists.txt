@@ -16,6 +16,9 @@ if(VARDEN_FUZZ)
 else()
   target_sources(fuzz_harness PRIVATE main_replay.c)
   target_link_libraries(fuzz_harness PUBLIC test_support)
+  # So that it is compiled and linted like the rest.
+  add_library(fuzz_entry_points OBJECT main_libfuzzer.c)
+  target_link_libraries(fuzz_entry_points PRIVATE test_support)
 endif()
 
 add_custom_target(fuzz_tests)

@@ -115,12 +115,16 @@ static void seed_hello(fuzz_seeds *seeds, unsigned cuts)
     fuzz_seed_part(seeds, (fuzz_bytes){0});
 }
 
-static void seed_frames(fuzz_seeds *seeds, const vd_frame *frames, size_t count)
+static void seed_frames(fuzz_seeds *seeds, vd_tensor *tensor)
 {
     seed_hello(seeds, (unsigned)seeds->done.count);
     vd_frame_writer writer = {0};
-    for (size_t i = 0; i < count; i++)
-        add_frame(&writer, &frames[i]);
+    add_frame(&writer, &(vd_frame){VD_FRAME_RUN, 1, 7});
+    add_frame(&writer, &(vd_frame){VD_FRAME_TENSOR, 1, .key = {1, 2, 3}, .tensor = tensor});
+    add_frame(&writer, &(vd_frame){VD_FRAME_TENSOR, 2});
+    add_frame(&writer, &(vd_frame){VD_FRAME_DONE, 1});
+    add_frame(&writer, &(vd_frame){VD_FRAME_ABORT, 2, .code = VD_ABORTED, .message = "why"});
+    add_frame(&writer, &(vd_frame){VD_FRAME_CLEANUP, 2});
     for (vd_rope message = {0}; vd_frame_writer_take(&writer, &message);)
         fuzz_seed_part(seeds, flatten_rope(seeds->env->arena, &message));
     vd_frame_writer_clear(&writer);
@@ -141,16 +145,8 @@ void fuzz_make_seeds(fuzz_seeds *seeds)
 {
     uint64_t seed = 1;
     static const vd_dtype dtypes[] = {VD_F32, VD_BOOL, VD_STRING, VD_I64};
-    for (size_t i = 0; i < VD_COUNT(dtypes); i++) {
-        vd_tensor *tensor = sample_tensor_of(seeds->env->arena, &seed, dtypes[i], VD_SHAPE(2, 1));
-        vd_frame frames[] = {{VD_FRAME_RUN, 1, 7},
-                             {VD_FRAME_TENSOR, 1, .key = {1, 2, 3}, .tensor = tensor},
-                             {VD_FRAME_TENSOR, 2},
-                             {VD_FRAME_DONE, 1},
-                             {VD_FRAME_ABORT, 2, .code = VD_ABORTED, .message = "why"},
-                             {VD_FRAME_CLEANUP, 2}};
-        seed_frames(seeds, frames, VD_COUNT(frames));
-    }
+    for (size_t i = 0; i < VD_COUNT(dtypes); i++)
+        seed_frames(seeds, sample_tensor_of(seeds->env->arena, &seed, dtypes[i], VD_SHAPE(2, 1)));
 
     seed_announcement(seeds, VD_STRING, 2, 4);
     fuzz_seed_part(seeds, (fuzz_bytes){5, (uint8_t[]){VD_FRAME_CHUNK, 1, 2, 1, 1}});

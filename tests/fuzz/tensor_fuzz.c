@@ -37,8 +37,18 @@ static void check_same(const vd_tensor *a, const vd_tensor *b)
         assert_true(same_tensor(a, b));
 }
 
+/* A few bytes of a list can stand for an item of any size. */
+static void check_items_are_counted(fuzz_env *env, const vd_tensor *tensor)
+{
+    const vd_variant *variant =
+        tensor->dtype == VD_VARIANT && tensor->count ? vd_variant_at(tensor, 0) : NULL;
+    for (int64_t i = 0; variant && i < variant->count; i++)
+        assert_true(!variant->items[i] || variant->items[i]->buffers == env->buffers);
+}
+
 static void check_round_trip(fuzz_env *env, vd_tensor *tensor)
 {
+    check_items_are_counted(env, tensor);
     if (is_slow(tensor))
         return;
     fuzz_check_tensor(tensor);

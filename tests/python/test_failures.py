@@ -126,6 +126,18 @@ def test_after_a_restart_rejoining_gives_the_step_of_the_snapshot(tmp_path, vict
         assert weight.pull() == 18 and (rows.pull() == 8).all()
 
 
+def test_a_cluster_that_starts_over_asks_for_given_values_again(tmp_path):
+    with varden.local_cluster(state_dir=tmp_path, flags=["--snapshot-seconds=1000"]) as cluster:
+        client = cluster.connect()
+        weight = client.variable("w", value=10)
+        weight.push(1)
+        cluster.restart(0)
+        with pytest.raises(varden.FailedPreconditionError, match="lost 'w'"):
+            client.rejoin()
+        client.variable("w", value=10)
+        assert client.rejoin() == 0 and weight.pull() == 10
+
+
 def test_a_server_that_has_moved_is_found(tmp_path):
     with varden.local_cluster(ps=2, state_dir=tmp_path) as cluster, cluster.connect() as client:
         rows = client.table("t", 1).rows(EVERYWHERE)

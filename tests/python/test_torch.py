@@ -120,6 +120,20 @@ def test_after_an_abort_the_model_goes_back_with_the_cluster(cluster, tmp_path):
         assert model.weight.grad is None
 
 
+def test_a_cluster_that_starts_over_gets_the_first_parameters_again(tmp_path):
+    with varden.local_cluster(state_dir=tmp_path, flags=["--snapshot-seconds=1000"]) as cluster:
+        model = torch.nn.Linear(1, 1)
+        first = copy.deepcopy(model.state_dict())
+        optimizer = varden.torch.Optimizer(cluster.connect(mode="sync"), model, varden.SGD(1))
+        model(torch.ones(1)).backward()
+        optimizer.step()
+        cluster.restart(0)
+        with pytest.raises(varden.AbortedError):
+            optimizer.step()
+        assert optimizer.rejoin() == 0
+        assert_close(model.state_dict(), first, rtol=0, atol=0)
+
+
 def test_a_data_loader_may_fork_but_not_use_the_client(client, name):
     bag = varden.torch.EmbeddingBag(client.table(name, 1, initializer=varden.Constant(2)))
     options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": LIMIT}

@@ -41,6 +41,7 @@ class Catalog:
         self._client, self._servers = client, servers
         self._known: dict[str, Parameter] = {}
         self._declared: set[str] = set()
+        self.spare_values: dict[str, ArrayLike] = {}  # To give again if the cluster starts over.
 
     def _adopt(self, layout: Layout) -> Parameter:
         parameter = self._known.setdefault(layout.name, Parameter(self._client, layout))
@@ -60,7 +61,7 @@ class Catalog:
             if values is None:
                 raise FailedPreconditionError(
                     f"The cluster has lost '{layout.name}', whose values were given: "
-                    "declare it again"
+                    "declare it again, and then rejoin"
                 )
             batch = Batch(Operation.OFFER)
             Parameter(self._client, layout)._give(batch, values)
@@ -83,6 +84,7 @@ class Catalog:
             # Its owner may yet make it again. Until then, using it says that it is not there.
             with contextlib.suppress(NotFoundError):
                 if name in self._declared:
-                    self.declare(parameter._layout.declaration, 0 if fills else None, wait)
+                    values = self.spare_values.get(name, 0 if fills else None)
+                    self.declare(parameter._layout.declaration, values, wait)
                 else:
                     self.find(name, wait)

@@ -124,7 +124,5 @@ class Link:
             check_agreement(self._tls, self._endpoint, self.name)
             self._diagnosed_at = time.monotonic()
         if now - self._troubled_since >= self._patience:
-            raise UnavailableError(
-                f"Gave up after {self._patience:g} s of waiting for {self.explain()}"
-            )
+            raise UnavailableError(f"Gave up waiting for {self.explain()}")
         return min(_FIRST_PAUSE * ((1 << min(self.failures - 1, 8)) - 1), _LONGEST_PAUSE)

@@ -109,6 +109,8 @@ class Optimizer(torch.optim.Optimizer):
             for name, tensor in model.named_parameters()
             if tensor.requires_grad
         }
+        for variable, tensor in self._variables.items():
+            client._catalog.spare_values[variable.name] = _to_numpy(tensor).copy()
         self._look_ups: dict[Parameter, list[_LookUp]] = {}
         for module in model.modules():
             if isinstance(module, _LookUp) and module.table.rate is not None:

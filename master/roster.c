@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "common/hash.h"
 #include "common/log.h"
 #include "common/rpc/watch.h"
 #include "common/wire/unpack.h"
@@ -20,11 +21,13 @@ typedef struct {
     vd_roster *roster;
     vd_time due; /* VD_NEVER while a call is out, and for a member that is not asked. */
     uint64_t generation, keeper, version;
+    bool has_moved; /* A keeper has taken its own listing for its new address. */
 } attendance;
 
 typedef struct {
     const char *listed;     /* The address in this task's cluster. */
     const char *advertised; /* By the holder, or "". */
+    uint64_t own_listing;   /* A hash of its address in the holder's own cluster. */
     uint64_t incarnation, generation, changed_in;
     uint64_t retired[RETIRED_KEPT];
     size_t retirements;
@@ -168,6 +171,7 @@ static void grant(claim *c)
     const claim_message *message = c->message;
     if (e->incarnation != message->incarnation) {
         e->generation = message->generation ? message->generation : next_generation(e->generation);
+        e->own_listing = vd_hash_text(message->listed, 0);
         install(roster, e, message->incarnation, message->address);
     }
     /* It calls again, and so learns whether the name is still its own. */
@@ -178,8 +182,10 @@ static void grant(claim *c)
     c->request = NULL;
 }
 
-/* Whether a process other than the claimant answers to the name at the member's address. */
-static bool has_live_rival(const claim *c)
+typedef enum { NOBODY, CLAIMANT, RIVAL } occupant;
+
+/* Who answers to the name at the member's address. */
+static occupant occupant_of(const claim *c)
 {
     vd_worker *worker = c->roster->worker;
     const vd_member *member = member_of(c->roster, c->entry);
@@ -194,8 +200,28 @@ static bool has_live_rival(const claim *c)
                         &(Varden__V1__DescribeRequest)VARDEN__V1__DESCRIBE_REQUEST__INIT, &patience,
                         c->arena, &varden__v1__describe_response__descriptor, &there, &err);
     vd_unref(callee.channel);
-    return rc == VD_OK && strcmp(there->task, member->text) == 0 &&
-           there->incarnation != c->message->incarnation;
+    if (rc != VD_OK || strcmp(there->task, member->text) != 0)
+        return NOBODY;
+    return there->incarnation == c->message->incarnation ? CLAIMANT : RIVAL;
+}
+
+/* For a claimant whose own cluster puts it elsewhere, and who is not at the known address. It has
+ * moved if its predecessor's cluster said otherwise. If not, it may be of another cluster, or call
+ * itself by a name that only it can use, so it is left to serve whoever dials it. */
+static vd_code follow_listing(claim *c, occupant found, vd_error *err)
+{
+    const entry *e = c->entry;
+    const vd_member *member = member_of(c->roster, e);
+    if (found == NOBODY && e->incarnation &&
+        e->own_listing != vd_hash_text(c->message->listed, 0)) {
+        c->message->address = c->message->listed;
+        return VD_OK;
+    }
+    if (found == RIVAL)
+        vd_log(c->roster->worker->self->text,
+               "%s is at %s, but a process at %s takes that name too", member->text,
+               member->address, c->message->listed);
+    return vd_fail(err, VD_FAILED_PRECONDITION, "%s is known at %s", member->text, member->address);
 }
 
 /* With the mutex held, which it gives up while it looks for a rival. */
@@ -213,13 +239,18 @@ static vd_code decide(claim *c, vd_error *err)
         if (vd_worker_is_retired(roster->worker, message->incarnation) ||
             (message->generation && message->generation <= e->generation))
             return superseded(member, err);
-        if (is_vacant || message->generation || (!e->incarnation && !*message->address))
+        bool is_elsewhere = !*message->address && vd_is_address(message->listed) &&
+                            strcmp(message->listed, e->listed) != 0;
+        if (is_vacant || message->generation ||
+            (!e->incarnation && !*message->address && !is_elsewhere))
             return VD_OK;
         uint64_t holder = e->incarnation;
         pthread_mutex_unlock(&roster->mutex);
-        bool is_taken = has_live_rival(c);
+        occupant found = occupant_of(c);
         pthread_mutex_lock(&roster->mutex);
-        if (is_taken)
+        if (is_elsewhere && found != CLAIMANT)
+            return follow_listing(c, found, err);
+        if (found == RIVAL)
             return vd_fail(err, VD_ALREADY_EXISTS,
                            "Two processes claim to be %s: one is running at %s, so this one may "
                            "not join. Stop that one first, or give this one another --task",
@@ -298,6 +329,8 @@ static void take_news(attendance *a, const Varden__V1__AnnounceResponse *news)
     for (size_t i = 0; i < news->n_changed; i++) {
         const Varden__V1__Presence *presence = news->changed[i];
         entry *e = entry_named(roster, presence->task);
+        if (presence->incarnation == roster->worker->incarnation)
+            a->has_moved = *presence->address;
         if (!e || (*presence->address && !vd_is_address(presence->address)))
             continue;
         if (presence->incarnation && !vd_worker_is_retired(roster->worker, presence->incarnation))
@@ -344,7 +377,8 @@ static void announce(vd_roster *roster, entry *keeper)
     attendance *a = &keeper->attendance;
     claim_message message = VARDEN__V1__ANNOUNCE_REQUEST__INIT;
     message.task = worker->self->text;
-    message.address = worker->config.server.advertise ? worker->self->address : "";
+    message.listed = worker->self->address;
+    message.address = worker->config.server.advertise || a->has_moved ? message.listed : "";
     message.incarnation = worker->incarnation;
     message.seed = worker->config.seed;
     message.generation = a->generation;

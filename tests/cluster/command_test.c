@@ -43,7 +43,8 @@ static void a_mistyped_command_line_gets_one_line(void **state)
         {WORDS("train", "--steps", "12x"), "not '12x'"},
         {WORDS("train", "--steps=99999999999999999999"), "--steps takes a whole number"},
         {WORDS("train", "--rate", "nan"), "--rate takes a number"},
-        {WORDS("train", "--mode", "syn"), "--mode takes sync|async, not 'syn'"},
+        {WORDS("train", "--mode", "syn"), "--mode takes sync|async|stale=N, not 'syn'"},
+        {WORDS("train", "--mode=stale=-1"), "--mode takes a whole number"},
     };
     for (size_t i = 0; i < VD_COUNT(cases); i++)
         assert_refused(process, NULL, cases[i].words, 2, cases[i].text);
@@ -93,7 +94,6 @@ static void a_wrong_cluster_gets_one_line(void **state)
         {TWO_JOBS, WORDS("server", "--job=ps", "--coordinator=/job:chief/task:0"), "chief"},
         {NULL, WORDS("train", "--worker_hosts=127.0.0.1:1"), "the jobs ps and worker"},
         {NULL, WORDS("train", "--ps=1", "--job=ps"), "either start a cluster here"},
-        {NULL, WORDS("train", "--mode=stale=-1"), "--mode takes a whole number"},
     };
     for (size_t i = 0; i < VD_COUNT(cases); i++)
         assert_refused(&f->process, cases[i].config, cases[i].words, 1, cases[i].text);

@@ -29,7 +29,7 @@ typedef struct {
 static int set_up(void **state)
 {
     fixture *f = *state = VD_NEW(fixture);
-    f->cluster = test_cluster_new("master=1,ps=1,worker=2,spare=1");
+    f->cluster = test_cluster_new("master=1,ps=1,worker=2,spare=2");
     f->c = client_new(test_cluster_target(f->cluster, "worker", 0));
     f->arena = vd_arena_new();
     return 0;
@@ -170,6 +170,28 @@ static void a_moved_ps_is_found_even_by_a_new_coordinator(void **state)
     start(f, "ps", NULL);
     await_address(f, "worker", "ps", test_cluster_address(f->cluster, "ps", 0));
     assert_ps_serves(f->c);
+}
+
+static void a_ps_moves_by_its_own_cluster_file(void **state)
+{
+    fixture *f = *state;
+    start(f, "master", NULL);
+    start(f, "worker", NULL);
+    await_address(f, "worker", "ps", start_elsewhere(f, "ps")); /* So the master has met a ps. */
+    test_process_end(&f->extra);
+    const char *address = test_cluster_address(f->cluster, "spare", 1);
+    const char *config =
+        vd_arena_format(f->arena, "{\"master\": [\"%s\"], \"ps\": [\"%s\"], \"worker\": [\"%s\"]}",
+                        test_cluster_address(f->cluster, "master", 0), address,
+                        test_cluster_address(f->cluster, "worker", 0));
+    test_process_start(&f->extra, config, WORDS("server", HASTY, "--job=ps"));
+    await_address(f, "worker", "ps", address);
+    assert_ps_serves(f->c);
+    test_cluster_kill(f->cluster, "master", 0);
+    test_cluster_kill(f->cluster, "worker", 0);
+    start(f, "master", NULL);
+    start(f, "worker", NULL);
+    await_address(f, "worker", "ps", address);
 }
 
 static void a_moved_coordinator_is_found(void **state)
@@ -376,6 +398,7 @@ int main(void)
         TEST(a_frozen_task_is_named_and_serves_again_on_waking),
         TEST(a_moved_ps_is_found_even_by_a_new_coordinator),
         TEST(a_moved_coordinator_is_found),
+        TEST(a_ps_moves_by_its_own_cluster_file),
         TEST(a_second_claim_to_a_live_name_is_refused),
         TEST(a_replaced_task_that_wakes_cannot_write),
         TEST(servers_exit_once_every_worker_has_finished),

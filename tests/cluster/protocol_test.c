@@ -329,13 +329,13 @@ static void an_initializer_that_nobody_waits_for_makes_way_for_the_next(void **s
     request.is_initialized = (char *[]){"no"};
     request.initializers = (char *[]){"stuck"};
     vd_patience brief = vd_patience_within(f->patience, 300);
-    assert_error(
-        vd_ask(&f->master, VD_INITIALIZE_PATH, &request, &brief, NULL, NULL, NULL, &f->err),
-        &f->err, VD_DEADLINE_EXCEEDED, "the master");
+    assert_error(vd_ask(&f->master, VD_COORDINATOR_METHOD("Initialize"), &request, &brief, NULL,
+                        NULL, NULL, &f->err),
+                 &f->err, VD_DEADLINE_EXCEEDED, "the master");
     request.initializers = request.is_initialized;
-    assert_ok(
-        vd_ask(&f->master, VD_INITIALIZE_PATH, &request, &f->patience, NULL, NULL, NULL, &f->err),
-        &f->err);
+    assert_ok(vd_ask(&f->master, VD_COORDINATOR_METHOD("Initialize"), &request, &f->patience, NULL,
+                     NULL, NULL, &f->err),
+              &f->err);
 }
 
 static void only_abandoned_sessions_make_way_for_new_ones(void **state)

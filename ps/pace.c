@@ -150,8 +150,8 @@ static bool give_turn(vd_pace *pace, vd_pace_request *request, bool takes_others
         replica *r = &pace->replicas[i];
         bool is_own = request->workers || r->worker == request->worker;
         int64_t step = is_own || takes_others ? open_step(pace, r, request, now) : -1;
-        if (step >= 0 &&
-            (step < least || (step == least && is_own && best->worker != request->worker))) {
+        if (step >= 0 && (!best || step < least ||
+                          (step == least && is_own && best->worker != request->worker))) {
             best = r;
             least = step;
         }

@@ -14,7 +14,7 @@ typedef struct {
     varden_item item;
     varden_transfer *flights[IN_FLIGHT];
     size_t turn;
-    const int64_t *batches;
+    int64_t *batches;
 } job;
 
 static void push(void *context)
@@ -57,6 +57,7 @@ typedef struct {
     void (*run)(void *context);
     int64_t floats; /* In a call. */
     enum { DENSE, MATRIX, TABLE } kind;
+    bool is_sorted; /* The ids ascend, as ps-lite requires. */
 } parameter_workload;
 
 static varden_parameter *declare(const job *j, const parameter_workload *w)
@@ -73,6 +74,24 @@ static varden_parameter *declare(const job *j, const parameter_workload *w)
     return parameter;
 }
 
+static int ascending(const void *a, const void *b)
+{
+    return (*(const int64_t *)a > *(const int64_t *)b) -
+           (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+/* No id is twice in a batch. */
+static int64_t *draw_batches(bool sorts)
+{
+    int64_t *ids = vd_alloc(BATCHES * BATCH, sizeof *ids);
+    vd_philox stream = vd_philox_keyed(1, "rows");
+    for (size_t i = 0; i < BATCHES * BATCH; i++)
+        ids[i] = (int64_t)vd_philox_permute(stream, i, ROWS);
+    for (size_t b = 0; sorts && b < BATCHES; b++)
+        qsort(ids + b * BATCH, BATCH, sizeof *ids, ascending);
+    return ids;
+}
+
 static double measure(job j, const parameter_workload *w)
 {
     float *gradient = vd_alloc((size_t)w->floats, sizeof(float));
@@ -81,10 +100,12 @@ static double measure(job j, const parameter_workload *w)
         gradient[i] = 1;
     j.item = (varden_item){declare(&j, w), copy, gradient, (size_t)w->floats * sizeof(float),
                            .id_count = w->kind == DENSE ? 0 : BATCH};
+    j.batches = draw_batches(w->is_sorted);
     contender c = {w->run, &j};
     race(&c, 1);
     for (size_t flight = 0; flight < IN_FLIGHT; flight++)
         land(&j, flight);
+    free(j.batches);
     free(gradient);
     free(copy);
     return c.milliseconds;
@@ -98,17 +119,13 @@ void measure_parameters(const char *only)
         {"push-1MB-x4", push_ahead, 250000},
         {"push-64MB", push, LARGE_FLOATS},
         {"pull-64MB", pull, LARGE_FLOATS},
-        {"rows", pull_and_push_rows, BATCH * WIDTH, MATRIX},
+        {"rows", pull_and_push_rows, BATCH * WIDTH, MATRIX, true},
+        {"rows-unsorted", pull_and_push_rows, BATCH * WIDTH, MATRIX},
         {"table-rows", pull_and_push_rows, BATCH * WIDTH, TABLE},
     };
-    int64_t *batches = vd_alloc(BATCHES * BATCH, sizeof *batches);
-    vd_philox_reader random = {vd_philox_keyed(1, "rows")};
-    for (size_t i = 0; i < BATCHES * BATCH; i++)
-        batches[i] = (int64_t)vd_philox_below(&random, ROWS);
-
     test_cluster *cluster = test_cluster_new("ps=1");
     test_cluster_start_all(cluster, NULL);
-    job j = {.status = varden_status_new(), .batches = batches};
+    job j = {.status = varden_status_new()};
     j.client = varden_client_new(test_cluster_target(cluster, "ps", 0), NULL, j.status);
     require(varden_status_code(j.status), j.status);
     printf("%-16s %10s\n", "workload", "ms");
@@ -118,5 +135,4 @@ void measure_parameters(const char *only)
     varden_client_free(j.client);
     varden_status_free(j.status);
     test_cluster_free(cluster);
-    free(batches);
 }

@@ -9,6 +9,7 @@ static void destroy(vd_object *object)
 {
     vd_var *var = (vd_var *)object;
     vd_unref(var->value);
+    vd_unref(var->round);
     free(var->part.whole);
     pthread_mutex_destroy(&var->mutex);
     vd_resource_finish(&var->resource);

@@ -19,10 +19,11 @@ typedef struct {
 
 typedef struct {
     vd_resource resource;
-    pthread_mutex_t mutex; /* Guards the rest. Several are locked in order of address. */
-    vd_tensor *value;      /* NULL until initialized. */
-    vd_shape declared;     /* What its first value should look like, as far as that is known. */
-    vd_var_part part;      /* Copy it, name and all, before unlocking. */
+    pthread_mutex_t mutex;  /* Guards the rest. Several are locked in order of address. */
+    vd_tensor *value;       /* NULL until initialized. */
+    vd_shape declared;      /* What its first value should look like, as far as that is known. */
+    vd_var_part part;       /* Copy it, name and all, before unlocking. */
+    struct vd_round *round; /* A reference, once it is trained in rounds: see round.h. */
 } vd_var;
 
 /* A reference variable and a resource variable of one name are separate, as in TensorFlow. */

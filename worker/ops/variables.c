@@ -4,6 +4,7 @@
 #include "common/graph/marks.h"
 #include "common/hash.h"
 #include "common/layout.h"
+#include "ps/round.h"
 #include "worker/ops/state.h"
 
 #define PART_ATTRS                                                                                 \
@@ -168,9 +169,11 @@ static vd_code disable_copy_on_read(vd_call *c)
 
 static vd_code assign(vd_call *c)
 {
-    enum { T, VALIDATE_SHAPE };
+    enum { T, VALIDATE_SHAPE, IS_INITIALIZER };
     vd_var *var;
     VD_TRY(vd_input_var(c, 0, &var));
+    if (c->attr[IS_INITIALIZER].b)
+        vd_round_end(var);
     VD_TRY(
         vd_var_replace(var, c->in[1], c->attr[VALIDATE_SHAPE].b, c->kernel->env->buffers, c->err));
     return vd_forward_ref(c);
@@ -230,6 +233,8 @@ static vd_code destroy_resource(vd_call *c)
 #define REF_UPDATE "ref: ref T, value: T -> output_ref: ref T"
 #define RESOURCE_UPDATE "resource: resource, value: dtype ->"
 
+#define INITIALIZER VD_MARK_INITIALIZER ": bool = false"
+
 const vd_op vd_variables_ops[] = {
     VARIABLE("Variable", "-> ref: ref dtype"),
     VARIABLE("VariableV2", "-> ref: ref dtype"),
@@ -252,10 +257,10 @@ const vd_op vd_variables_ops[] = {
      variable_shape, READS},
     {"DisableCopyOnRead", "resource: resource ->", "", disable_copy_on_read, READS},
 
-    {"Assign", REF_UPDATE, "T: type, validate_shape: bool = true", assign,
+    {"Assign", REF_UPDATE, "T: type, validate_shape: bool = true, " INITIALIZER, assign,
      VD_OP_WRITES | VD_OP_INITIALIZES},
-    {"AssignVariableOp", RESOURCE_UPDATE, "dtype: type, validate_shape: bool = false", assign,
-     VD_OP_WRITES | VD_OP_INITIALIZES},
+    {"AssignVariableOp", RESOURCE_UPDATE, "dtype: type, validate_shape: bool = false, " INITIALIZER,
+     assign, VD_OP_WRITES | VD_OP_INITIALIZES},
     {"AssignAdd", REF_UPDATE, "T: " VD_NUMBER_TYPES, assign_by_rule, VD_OP_WRITES, &vd_rule_add},
     {"AssignSub", REF_UPDATE, "T: " VD_NUMBER_TYPES, assign_by_rule, VD_OP_WRITES,
      &vd_rule_subtract},

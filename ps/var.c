@@ -26,7 +26,7 @@ vd_var *vd_var_new(const vd_class *class, const char *container, const char *nam
     vd_var *var = VD_NEW(vd_var);
     vd_resource_init(&var->resource, class, container, name);
     pthread_mutex_init(&var->mutex, NULL);
-    var->declared.rank = -1;
+    var->declared.rank = var->expected_shape.rank = -1;
     return var;
 }
 

@@ -24,6 +24,9 @@ typedef struct {
     vd_shape declared;      /* What its first value should look like, as far as that is known. */
     vd_var_part part;       /* Copy it, name and all, before unlocking. */
     struct vd_round *round; /* A reference, once it is trained in rounds: see round.h. */
+    /* What the node that made it said, for a listing. It binds no value. */
+    vd_dtype expected_dtype;
+    vd_shape expected_shape;
 } vd_var;
 
 /* A reference variable and a resource variable of one name are separate, as in TensorFlow. */

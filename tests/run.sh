@@ -6,6 +6,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../deploy/setup.sh"
 
 tensorflow=$HOME/.cache/varden-tf
 python=$HOME/.cache/varden-python
+promtool=$HOME/.cache/varden-promtool
 with_tensorflow=false
 with_python=false
 for argument in "$@"; do
@@ -24,9 +25,23 @@ for argument in "$@"; do
     esac
 done
 
+# Debian's package is only unpacked, because installing it would start a Prometheus server.
+install_promtool() {
+    if command -v promtool >/dev/null || [[ -x $promtool/usr/bin/promtool ]]; then
+        return
+    fi
+    command -v apt-get >/dev/null || die "install promtool, which comes with Prometheus"
+    mkdir -p "$promtool"
+    (cd "$promtool" && apt-get download -qq prometheus) ||
+        die "cannot download Debian's package prometheus: run apt-get update"
+    dpkg-deb --fsys-tarfile "$promtool"/prometheus_*.deb | tar -x -C "$promtool" ./usr/bin/promtool
+    rm "$promtool"/prometheus_*.deb
+}
+
 install_packages "${build_packages[@]}"
 if $with_tensorflow; then
     install_environment "$tensorflow" tensorflow-cpu=2.19.1 python=3.12 pytest
+    install_promtool
 fi
 if $with_python; then
     # The oldest Python and NumPy that the package supports.

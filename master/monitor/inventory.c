@@ -35,12 +35,12 @@ static void describe_variable(const lister *l, void *resource, stored_part *part
     vd_var *var = resource;
     pthread_mutex_lock(&var->mutex);
     vd_tensor *hashed = l->with_digests ? vd_ref(var->value) : NULL;
-    set_shape(l, part, var->value ? &var->value->shape : &var->declared);
-    if (var->value) {
-        part->initialized = true;
-        part->dtype = (char *)vd_dtype_name(var->value->dtype);
-        part->bytes = vd_tensor_bytes(var->value);
-    }
+    set_shape(l, part, var->value ? &var->value->shape : &var->expected_shape);
+    vd_dtype dtype = var->value ? var->value->dtype : var->expected_dtype;
+    if (dtype != VD_NO_TYPE)
+        part->dtype = (char *)vd_dtype_name(dtype);
+    part->initialized = var->value != NULL;
+    part->bytes = var->value ? vd_tensor_bytes(var->value) : 0;
     if (var->part.whole) {
         part->whole = copy_name(l, var->part.whole, strlen(var->part.whole));
         part->whole_rows = var->part.shape.dims[0];

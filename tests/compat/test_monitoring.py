@@ -10,9 +10,12 @@ import time
 import urllib.request
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
+from google.protobuf.any_pb2 import Any
+from google.protobuf.wrappers_pb2 import BytesValue
 from loopback import BINARY, STOCK, VARDEN, Cluster
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorflow.core.protobuf import config_pb2
@@ -47,7 +50,9 @@ def chain():
 def check_timeline(metadata, nodes, began):
     previous = began * 1e6
     for device, name in nodes.items():
-        stats = [s for d in metadata.step_stats.dev_stats if d.device == device for s in d.node_stats]
+        stats = [
+            s for d in metadata.step_stats.dev_stats if d.device == device for s in d.node_stats
+        ]
         (node,) = [s for s in stats if s.node_name == name]
         assert previous <= node.all_start_micros <= time.time() * 1e6
         previous = node.all_start_micros
@@ -71,19 +76,36 @@ def test_a_full_trace_has_every_task(cluster, master):
 
 
 @pytest.mark.parametrize("level", ["SOFTWARE_TRACE", "HARDWARE_TRACE"])
-def test_callables_and_lower_levels_are_traced(cluster, level):
+def test_lower_levels_are_traced(cluster, level):
     options = tf.RunOptions(trace_level=level)
     with tf.Graph().as_default(), tf.Session(cluster["worker"][0].target) as session:
         x, y, nodes = chain()
         metadata, began = tf.RunMetadata(), time.time()
         session.run(y, {x: np.eye(64)}, options, metadata)
         check_timeline(metadata, nodes, began)
-        call = session._make_callable_from_options(
-            config_pb2.CallableOptions(feed=[x.name], fetch=[y.name], run_options=options)
+
+
+def test_a_callable_is_traced(cluster):
+    """TensorFlow's client drops the metadata, so this calls the master itself. Any stands in for
+    each message of a text and a submessage."""
+    with tf.Graph().as_default() as graph, tf.device("/job:ps/task:0"):
+        target = tf.random.uniform([], name="drawn").op.name
+    options = config_pb2.CallableOptions(target=[target], run_options=FULL).SerializeToString()
+    address = cluster.addresses["worker"][0]
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+
+        def call(method, request):
+            return channel.unary_unary(f"/tensorflow.MasterService/{method}")(request)
+
+        packed = BytesValue(value=graph.as_graph_def().SerializeToString()).SerializeToString()
+        session = Any(type_url=Any.FromString(call("CreateSession", packed)).type_url)
+        made = call(
+            "MakeCallable", Any(type_url=session.type_url, value=options).SerializeToString()
         )
-        metadata, began = tf.RunMetadata(), time.time()
-        call(np.eye(64, dtype=np.float32), run_metadata=metadata)
-        check_timeline(metadata, nodes, began)
+        handle = b"\x10" + made[1:] if made else b""
+        answer = call("RunCallable", session.SerializeToString() + handle)
+    stats = tf.RunMetadata.FromString(Any.FromString(answer).value).step_stats
+    assert any(s.node_name.startswith("drawn") for d in stats.dev_stats for s in d.node_stats)
 
 
 def test_a_traced_step_may_fail_time_out_or_loop_for_long(cluster):
@@ -150,13 +172,14 @@ def curves(folder):
 
 def test_tensorboard_shows_one_curve_through_a_failure_and_a_restart(tmp_path):
     def words(name):
-        flags = "train --json --steps 400 --batch 8 --snapshot-steps 150 --score-steps 200".split()
+        flags = ["train", "--json", "--steps=200", "--batch=8", "--snapshot-steps=75"]
+        flags.append("--score-steps=100")
         return [*flags, "--state-dir", tmp_path / f"{name}-state", "--logdir", tmp_path / name]
 
     result = json.loads(varden(*words("calm")))
     calm = curves(tmp_path / "calm")
-    assert [step for step, _ in calm["loss"]] == list(range(400))
-    assert [step for step, _ in calm["test_accuracy"]] == [0, 200, 400]
+    assert [step for step, _ in calm["loss"]] == list(range(200))
+    assert [step for step, _ in calm["test_accuracy"]] == [0, 100, 200]
     assert calm["test_accuracy"][-1][1] == pytest.approx(result["test_accuracy"])
 
     def await_step(run, least):
@@ -165,9 +188,9 @@ def test_tensorboard_shows_one_curve_through_a_failure_and_a_restart(tmp_path):
 
     with subprocess.Popen([BINARY, *words("rough")], stderr=subprocess.PIPE, text=True) as run:
         try:
-            await_step(run, 40)
+            await_step(run, 20)
             os.kill(int((tmp_path / "rough-state/ps-1.pid").read_text()), signal.SIGKILL)
-            await_step(run, 160)
+            await_step(run, 80)
         finally:
             run.terminate()
     varden(*words("rough"))

@@ -20,7 +20,12 @@ static void *create_variable(const void *spec, const char *container, const char
 {
     const vd_kernel *kernel = spec;
     bool is_ref = kernel->node->output_ports[0].is_ref;
-    return vd_var_new(is_ref ? &vd_ref_var_class : &vd_resource_var_class, container, name);
+    vd_var *var = vd_var_new(is_ref ? &vd_ref_var_class : &vd_resource_var_class, container, name);
+    if (kernel->op->flags & VD_OP_VARIABLE) {
+        var->expected_dtype = kernel->attr[DTYPE].type;
+        var->expected_shape = *kernel->attr[SHAPE].shape;
+    }
+    return var;
 }
 
 static vd_code declare_part(const void *spec, void *resource, vd_error *err)

@@ -3,7 +3,7 @@
 #include <tgmath.h>
 
 #include "common/cpu.h"
-#include "common/memory.h"
+#include "common/halves.h"
 
 #define VECTORIZED_LOOP(name)                                                                      \
     VD_VECTORIZED static void TYPED(name)(void *const *state, const void *gradient, int64_t count, \
@@ -53,22 +53,24 @@ INTEGER_LOOPS(16)
 INTEGER_LOOPS(32)
 INTEGER_LOOPS(64)
 
+typedef struct {
+    vd_rule_loop *loop;
+    const vd_hyper *hyper;
+} bound_loop;
+
+static void run_widened(const void *how, float *sum, const float *term, int64_t count)
+{
+    const bound_loop *bound = how;
+    bound->loop((void *[]){sum}, term, count, bound->hyper);
+}
+
 static void run_floating(vd_rule_loop *f32, vd_rule_loop *f64, vd_dtype dtype, void *sum,
                          const void *term, int64_t count, const vd_hyper *hyper)
 {
-    enum { BLOCK = 256 };
-    if (dtype == VD_F32 || dtype == VD_F64) {
+    if (dtype == VD_F32 || dtype == VD_F64)
         (dtype == VD_F32 ? f32 : f64)(&sum, term, count, hyper);
-        return;
-    }
-    float wide_sum[BLOCK], wide_term[BLOCK];
-    for (int64_t at = 0; at < count; at += BLOCK) {
-        int64_t size = VD_MIN(BLOCK, count - at);
-        vd_widen_halves(dtype, wide_sum, (uint16_t *)sum + at, size);
-        vd_widen_halves(dtype, wide_term, (const uint16_t *)term + at, size);
-        f32((void *[]){wide_sum}, wide_term, size, hyper);
-        vd_narrow_halves(dtype, (uint16_t *)sum + at, wide_sum, size);
-    }
+    else
+        vd_combine_halves(dtype, sum, term, count, run_widened, &(bound_loop){f32, hyper});
 }
 
 void vd_elements_add(vd_dtype dtype, void *sum, const void *term, int64_t count)

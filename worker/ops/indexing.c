@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/halves.h"
 #include "common/quota.h"
 #include "common/string_bytes.h"
 #include "worker/ops/elementwise.h"
@@ -224,22 +225,18 @@ static vd_loop loop_for(vd_scatter_mode mode, vd_dtype dtype)
     return loops[dtype == VD_BOOL && mode == VD_SCATTER_ADD ? VD_SCATTER_MAX : mode][dtype];
 }
 
+static void combine_widened(const void *mode, float *to, const float *from, int64_t count)
+{
+    vd_combine(loop_for(*(const vd_scatter_mode *)mode, VD_F32), to, to, from, count);
+}
+
 static void combine_row(vd_scatter_mode mode, vd_dtype dtype, void *to, const void *from,
                         int64_t count)
 {
-    enum { BLOCK = 256 };
-    if (dtype != VD_F16 && dtype != VD_BF16) {
+    if (dtype == VD_F16 || dtype == VD_BF16)
+        vd_combine_halves(dtype, to, from, count, combine_widened, &mode);
+    else
         vd_combine(loop_for(mode, dtype), to, to, from, count);
-        return;
-    }
-    float x[BLOCK], y[BLOCK];
-    for (int64_t at = 0; at < count; at += BLOCK) {
-        int64_t size = VD_MIN(BLOCK, count - at);
-        vd_widen_halves(dtype, x, (uint16_t *)to + at, size);
-        vd_widen_halves(dtype, y, (const uint16_t *)from + at, size);
-        vd_combine(loop_for(mode, VD_F32), x, x, y, size);
-        vd_narrow_halves(dtype, (uint16_t *)to + at, x, size);
-    }
 }
 
 void vd_rows_scatter(vd_scatter_mode mode, vd_tensor *target, const vd_tensor *updates,

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "ps/rules.h"
 #include "worker/ops/elementwise.h"
 
 vd_shape vd_shape_of_rows(const vd_shape *shape)
@@ -222,23 +223,10 @@ static vd_code add_variant(vd_call *c, vd_variant **sum, vd_variant *term)
     return VD_OK;
 }
 
-static void add_halves(vd_tensor *sum, const vd_tensor *term)
-{
-    enum { BLOCK = 256 };
-    float x[BLOCK], y[BLOCK];
-    for (int64_t i = 0; i < sum->count; i += BLOCK) {
-        int64_t count = VD_MIN(sum->count - i, BLOCK);
-        vd_widen_halves(sum->dtype, x, (uint16_t *)sum->data + i, count);
-        vd_widen_halves(sum->dtype, y, (uint16_t *)term->data + i, count);
-        vd_combine(vd_add_loops[VD_F32], x, x, y, count);
-        vd_narrow_halves(sum->dtype, (uint16_t *)sum->data + i, x, count);
-    }
-}
-
 static vd_code add_numbers(vd_call *c, vd_tensor *sum, const vd_tensor *term)
 {
     if (sum->dtype == VD_F16 || sum->dtype == VD_BF16)
-        add_halves(sum, term);
+        vd_elements_add(sum->dtype, sum->data, term->data, sum->count);
     else if (vd_add_loops[sum->dtype])
         vd_combine(vd_add_loops[sum->dtype], sum->data, sum->data, term->data, sum->count);
     else

@@ -5,6 +5,7 @@
 
 #include "common/hash.h"
 #include "common/log.h"
+#include "common/references.h"
 #include "worker/link_events.h"
 
 static const vd_time grace = 100 * VD_MILLISECOND, first_report = 5 * VD_SECOND;
@@ -377,16 +378,10 @@ static void for_each_step(vd_master *master,
                           void (*visit)(vd_master_step *, const void *, const void *),
                           const void *subject, const void *why)
 {
-    VD_VEC(vd_master_step *) steps = {0};
-    pthread_mutex_lock(&master->mutex);
-    for (vd_map_entry *e = master->steps.first; e; e = vd_map_next(e))
-        VD_PUSH(&steps, vd_ref(vd_map_value(e)));
-    pthread_mutex_unlock(&master->mutex);
-    for (size_t i = 0; i < steps.count; i++) {
+    vd_references steps = vd_references_of(&master->steps, &master->mutex);
+    for (size_t i = 0; i < steps.count; i++)
         visit(steps.items[i], subject, why);
-        vd_unref(steps.items[i]);
-    }
-    free(steps.items);
+    vd_references_release(steps);
 }
 
 static void abort_if_of_session(vd_master_step *step, const void *session, const void *why)

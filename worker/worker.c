@@ -4,6 +4,7 @@
 
 #include "common/cpu.h"
 #include "common/hash.h"
+#include "common/references.h"
 #include "common/rpc/watch.h"
 #include "ps/ledger.h"
 #include "worker/link_events.h"
@@ -16,8 +17,6 @@ enum { MAX_BLOCKING_THREADS = 256 };
 static const vd_time failed_step_life = 10 * VD_SECOND, idle_step_life = 600 * VD_SECOND;
 
 static const vd_error stopping = {VD_UNAVAILABLE, "The task is stopping"};
-
-typedef VD_VEC(void *) references;
 
 vd_worker *vd_worker_new(const vd_task_config *config, bool has_socket)
 {
@@ -56,29 +55,17 @@ vd_worker *vd_worker_new(const vd_task_config *config, bool has_socket)
 }
 
 /* Steps are handled outside the lock, because failing one may end it and come back here. */
-static references list_steps(vd_worker *worker)
+static vd_references list_steps(vd_worker *worker)
 {
-    references steps = {0};
-    pthread_mutex_lock(&worker->mutex);
-    for (vd_map_entry *e = worker->steps.first; e; e = vd_map_next(e))
-        VD_PUSH(&steps, vd_ref(vd_map_value(e)));
-    pthread_mutex_unlock(&worker->mutex);
-    return steps;
-}
-
-static void release_all(references list)
-{
-    for (size_t i = 0; i < list.count; i++)
-        vd_unref(list.items[i]);
-    free(list.items);
+    return vd_references_of(&worker->steps, &worker->mutex);
 }
 
 static void abort_all(vd_worker *worker, const vd_error *why)
 {
-    references steps = list_steps(worker);
+    vd_references steps = list_steps(worker);
     for (size_t i = 0; i < steps.count; i++)
         vd_step_abort(steps.items[i], why);
-    release_all(steps);
+    vd_references_release(steps);
 }
 
 /* Losing its name is final for this task, but its peers can go on with the successor. */
@@ -111,14 +98,14 @@ vd_time vd_worker_peer_span(const vd_worker *worker)
 void vd_worker_list_waits(vd_worker *worker, vd_arena *arena, vd_wait_list *list)
 {
     vd_waits_list(&worker->waits, arena, list);
-    references steps = list_steps(worker);
+    vd_references steps = list_steps(worker);
     for (size_t i = 0; i < steps.count; i++) {
         vd_error text = {VD_OK};
         vd_time since;
         if (vd_step_explain(steps.items[i], &text, &since))
             VD_ARENA_PUSH(arena, list, (vd_wait){vd_arena_strdup(arena, text.message), since});
     }
-    release_all(steps);
+    vd_references_release(steps);
 }
 
 void vd_worker_stop(vd_worker *worker)
@@ -153,7 +140,7 @@ void vd_worker_free(vd_worker *worker)
 
 void vd_worker_tidy(vd_worker *worker, vd_time now)
 {
-    references steps = list_steps(worker);
+    vd_references steps = list_steps(worker);
     for (size_t i = 0; i < steps.count; i++) {
         vd_step *step = steps.items[i];
         bool failed = vd_rendezvous_failure(&step->rendezvous);
@@ -162,7 +149,7 @@ void vd_worker_tidy(vd_worker *worker, vd_time now)
         if (vd_step_watch(step, now) > (failed ? failed_step_life : idle_step_life) && unattended)
             vd_worker_close_step(worker, step->id);
     }
-    release_all(steps);
+    vd_references_release(steps);
     vd_pins_expire(worker, now);
     if (worker->transport)
         vd_links_tidy(worker->transport->links, now);
@@ -242,7 +229,7 @@ vd_code vd_worker_check_session_room(vd_worker *worker, vd_error *err)
 void vd_worker_delete_session(vd_worker *worker, const char *handle)
 {
     static const vd_error closed = {VD_CANCELLED, "The session was closed"};
-    references programs = {0};
+    vd_references programs = {0};
     pthread_mutex_lock(&worker->mutex);
     vd_worker_session *session = handle[0] ? vd_map_remove_text(&worker->sessions, handle) : NULL;
     for (vd_map_entry *e = worker->programs.first; session && e;) {
@@ -257,7 +244,7 @@ void vd_worker_delete_session(vd_worker *worker, const char *handle)
     pthread_mutex_unlock(&worker->mutex);
     if (session)
         vd_worker_abort_steps(worker, session, NULL, &closed);
-    release_all(programs);
+    vd_references_release(programs);
     vd_unref(session);
 }
 
@@ -366,11 +353,11 @@ void vd_worker_forget_step(vd_worker *worker, uint64_t id)
 void vd_worker_abort_steps(vd_worker *worker, const vd_worker_session *session, const vd_link *link,
                            const vd_error *why)
 {
-    references steps = list_steps(worker);
+    vd_references steps = list_steps(worker);
     for (size_t i = 0; i < steps.count; i++)
         if (vd_step_involves(steps.items[i], session, link))
             vd_step_abort(steps.items[i], why);
-    release_all(steps);
+    vd_references_release(steps);
 }
 
 void vd_worker_clear(vd_worker *worker, char *const *containers, size_t count)

@@ -5,6 +5,7 @@
 #include "common/wire/tensor_message.h"
 #include "master/partial.h"
 #include "proto/tensorflow/master.pb-c.h"
+#include "worker/error_reply.h"
 
 typedef struct {
     vd_object base;
@@ -51,12 +52,9 @@ static void end_call(run_call *call)
 
 static void fail_call(run_call *call, const vd_error *err)
 {
-    /* As a gRPC status, UNAVAILABLE would make a stock client repeat the step. */
     if (call->run && call->run->store_errors_in_response_body) {
         Tensorflow__RunStepResponse response = TENSORFLOW__RUN_STEP_RESPONSE__INIT;
-        response.status_code = (int32_t)err->code;
-        response.status_error_message = (char *)err->message;
-        vd_request_reply_message(call->request, &response);
+        VD_REPLY_WITH_ERROR(call->request, &response, err);
     } else {
         vd_request_fail(call->request, err);
     }

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "common/wire/tensor_message.h"
+#include "worker/error_reply.h"
 #include "worker/gather.h"
 
 /* Sent to the rendezvous when the run has ended, so that it is awaited like any value. */
@@ -31,9 +32,7 @@ static void fail_call(served_call *call, const vd_error *err)
 {
     if (call->run && call->run->store_errors_in_response_body) {
         Tensorflow__RunGraphResponse response = TENSORFLOW__RUN_GRAPH_RESPONSE__INIT;
-        response.status_code = (int32_t)err->code;
-        response.status_error_message = (char *)err->message;
-        vd_request_reply_message(call->request, &response);
+        VD_REPLY_WITH_ERROR(call->request, &response, err);
     } else {
         vd_request_fail(call->request, err);
     }

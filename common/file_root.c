@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/formats/bundle.h"
+
 enum { MAX_MATCHES = 1 << 22 };
 
 static const char wildcards[] = "*?[\\";
@@ -118,10 +120,7 @@ static vd_code refuse_links(vd_arena *arena, const char *folder, const char *nam
         return vd_fail(err, VD_PERMISSION_DENIED, "Cannot list %s: %s", folder, strerror(errno));
     vd_code rc = VD_OK;
     for (const struct dirent *entry; rc == VD_OK && (entry = readdir(listing));) {
-        if (!starts_with(entry->d_name, name))
-            continue;
-        const char *suffix = entry->d_name + strlen(name);
-        if (strcmp(suffix, ".index") != 0 && !starts_with(suffix, ".data-"))
+        if (!vd_is_bundle_file(entry->d_name, name))
             continue;
         const char *path = vd_arena_format(arena, "%s%s", folder, entry->d_name);
         if (is_link(path))

@@ -1,11 +1,11 @@
 #include "deploy/model_folder.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/formats/bundle.h"
 #include "common/formats/files.h"
 #include "deploy/json_file.h"
 #include "master/export.h"
@@ -75,18 +75,9 @@ vd_code vd_model_folder_check(const char *folder, vd_error *err)
     return vd_error_wrap(err, rc, "--out");
 }
 
-static void remove_checkpoint(const char *folder, const char *name)
+static bool is_of_checkpoint(const char *name, const void *checkpoint)
 {
-    DIR *files = opendir(folder);
-    if (!files)
-        return;
-    size_t length = strlen(name);
-    for (const struct dirent *file; (file = readdir(files));) {
-        if (!strncmp(file->d_name, name, length) && (!strcmp(file->d_name + length, ".index") ||
-                                                     !strncmp(file->d_name + length, ".data-", 6)))
-            unlinkat(dirfd(files), file->d_name, 0);
-    }
-    closedir(files);
+    return vd_is_bundle_file(name, checkpoint);
 }
 
 vd_code vd_model_folder_write(const char *folder, const vd_task *task, const char *digest,
@@ -106,7 +97,7 @@ vd_code vd_model_folder_write(const char *folder, const vd_task *task, const cha
     if (rc == VD_OK)
         rc = vd_json_file_write(path, whole, err);
     if (rc == VD_OK && replaces && strcmp(checkpoint_name(earlier), name) != 0)
-        remove_checkpoint(folder, checkpoint_name(earlier));
+        vd_remove_files(folder, is_of_checkpoint, checkpoint_name(earlier));
     json_decref(earlier);
     json_decref(whole);
     vd_unref(arena);

@@ -1,6 +1,5 @@
 #include "deploy/run_folder.h"
 
-#include <dirent.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
@@ -26,17 +25,16 @@ struct vd_run_folder {
     int ps, replicas;
 };
 
+static bool fits(const char *name, const void *pattern)
+{
+    return !fnmatch(pattern, name, 0);
+}
+
 static void remove_pid_files(const char *path)
 {
     static const char *const patterns[] = {"master-0.pid", "ps-[0-9]*.pid", "worker-[0-9]*.pid"};
-    DIR *files = opendir(path);
-    if (!files)
-        return;
-    for (const struct dirent *file; (file = readdir(files));)
-        for (size_t i = 0; i < VD_COUNT(patterns); i++)
-            if (!fnmatch(patterns[i], file->d_name, 0))
-                unlinkat(dirfd(files), file->d_name, 0);
-    closedir(files);
+    for (size_t i = 0; i < VD_COUNT(patterns); i++)
+        vd_remove_files(path, fits, patterns[i]);
 }
 
 static vd_code lock(vd_run_folder *folder, vd_error *err)

@@ -14,6 +14,10 @@ typedef struct {
     const vd_bundle_slice *slice; /* Which part of the named tensor this is, or NULL for all. */
 } vd_bundle_item;
 
+/* Whether `name` is that of a file of the checkpoint whose prefix, in the same folder, is `stem`.
+ */
+bool vd_is_bundle_file(const char *name, const char *stem);
+
 /* Writes one shard, and makes its folder if need be. */
 VD_NODISCARD vd_code vd_bundle_write(const char *prefix, const vd_bundle_item *items, size_t count,
                                      vd_error *err);

@@ -22,6 +22,14 @@ const char *vd_bundle_data_path(vd_arena *arena, const char *prefix, int shard, 
     return vd_arena_format(arena, "%s.data-%05d-of-%05d", prefix, shard, shards);
 }
 
+bool vd_is_bundle_file(const char *name, const char *stem)
+{
+    static const char data[] = ".data-";
+    size_t length = strlen(stem);
+    return strncmp(name, stem, length) == 0 && (strcmp(name + length, ".index") == 0 ||
+                                                strncmp(name + length, data, strlen(data)) == 0);
+}
+
 uint32_t vd_bundle_crc_length(uint32_t crc, uint64_t length)
 {
     return vd_crc32c(crc, &length, length > UINT32_MAX ? sizeof(uint64_t) : sizeof(uint32_t));

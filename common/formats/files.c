@@ -101,6 +101,18 @@ vd_code vd_list_folder(vd_arena *arena, const char *path, vd_file_names *names, 
     return rc;
 }
 
+void vd_remove_files(const char *folder, bool (*matches)(const char *name, const void *context),
+                     const void *context)
+{
+    DIR *files = opendir(folder);
+    if (!files)
+        return;
+    for (const struct dirent *file; (file = readdir(files));)
+        if (!matches || matches(file->d_name, context))
+            unlinkat(dirfd(files), file->d_name, 0);
+    closedir(files);
+}
+
 vd_code vd_input_file_open(const char *path, vd_input_file *file, vd_error *err)
 {
     /* Without O_NONBLOCK, a pipe of that name would hold the thread for ever. */

@@ -25,6 +25,10 @@ typedef VD_VEC(const char *) vd_file_names;
 VD_NODISCARD vd_code vd_list_folder(vd_arena *arena, const char *path, vd_file_names *names,
                                     vd_error *err);
 
+/* Removes the files of a folder that `matches` accepts, or all if it is NULL, as far as it can. */
+void vd_remove_files(const char *folder, bool (*matches)(const char *name, const void *context),
+                     const void *context);
+
 /* A regular file, open for reading. It borrows `path`, and the caller closes `fd`. */
 typedef struct {
     const char *path;

@@ -1,16 +1,16 @@
 #include "deploy/hosts/host_folder.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/formats/data_file.h"
 #include "common/formats/files.h"
+#include "common/rpc/tls.h"
 
 enum { MAX_PEM_FILE = 1 << 20 };
 
-static const char *const tls_files[] = {"ca.pem", "cert.pem", "key.pem"};
+static const char *const tls_files[] = {VD_AUTHORITY_FILE, VD_CERTIFICATE_FILE, VD_KEY_FILE};
 
 vd_code vd_state_folder(vd_arena *arena, const char *kind, const char *name, const char **path,
                         vd_error *err)
@@ -36,12 +36,7 @@ vd_code vd_write_private_file(const char *path, const char *text, vd_error *err)
 
 void vd_remove_flat_folder(const char *path)
 {
-    DIR *files = opendir(path);
-    if (!files)
-        return;
-    for (const struct dirent *file; (file = readdir(files));)
-        unlinkat(dirfd(files), file->d_name, 0);
-    closedir(files);
+    vd_remove_files(path, NULL, NULL);
     rmdir(path);
 }
 

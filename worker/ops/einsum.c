@@ -171,22 +171,6 @@ static vd_window window_by(const vd_tensor *tensor, const labels *axes, const la
     return w;
 }
 
-static vd_shape shape_of(const vd_window *w)
-{
-    vd_shape shape = {w->rank};
-    memcpy(shape.dims, w->dims, w->rank * sizeof *w->dims);
-    return shape;
-}
-
-static bool is_contiguous(const vd_window *w)
-{
-    int64_t inside = 1;
-    for (int i = w->rank - 1; i >= 0; inside *= w->dims[i--])
-        if (w->dims[i] != 1 && w->strides[i] != inside)
-            return false;
-    return true;
-}
-
 /* Operand `i` as [batch, own, contracted], or with the last two swapped if that spares a copy. */
 static vd_code as_matrices(vd_call *c, int i, const binding *b, vd_tensor **out, bool *swapped)
 {
@@ -200,14 +184,14 @@ static vd_code as_matrices(vd_call *c, int i, const binding *b, vd_tensor **out,
         shape.dims[3] = append_group(&order, b, 1 << i);
         w = window_by(c->in[i], &b->axes[i], &order, b);
         *swapped = swap;
-        if (is_contiguous(&w))
+        if (vd_window_is_contiguous(&w))
             break;
     }
-    if (is_contiguous(&w)) {
+    if (vd_window_is_contiguous(&w)) {
         *out = vd_call_hold(c, vd_tensor_view(c->in[i], 0, &shape));
     } else {
         VD_TRY(vd_temporary(c, w.dtype, &shape, out));
-        vd_shape split = shape_of(&w);
+        vd_shape split = vd_window_shape(&w);
         vd_window to = vd_window_as(*out, &split);
         vd_window_copy(c->pool, &to, &w);
     }
@@ -240,11 +224,11 @@ static vd_code einsum(vd_call *c)
     bool has_diagonal = result->count < vd_shape_product(&shape, 0, shape.rank);
     vd_tensor layout = {.dtype = result->dtype, .shape = shape};
     vd_window to = window_by(&layout, &b.axes[OUTPUT], &order, &b);
-    if (!has_diagonal && is_contiguous(&to))
+    if (!has_diagonal && vd_window_is_contiguous(&to))
         return vd_output_share(c, 0, result, &shape);
     VD_TRY(has_diagonal ? vd_output_zeros(c, 0, &shape) : vd_output_new(c, 0, &shape));
     to.data = c->out[0]->data;
-    vd_shape split = shape_of(&to);
+    vd_shape split = vd_window_shape(&to);
     vd_window from = vd_window_as(result, &split);
     vd_window_copy(c->pool, &to, &from);
     return VD_OK;

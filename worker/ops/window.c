@@ -234,7 +234,7 @@ void vd_window_fill(vd_pool *pool, const vd_window *to, const void *element)
     vd_window_copy(pool, to, &(vd_window){to->dtype, (char *)element});
 }
 
-static bool is_contiguous(const vd_window *w)
+bool vd_window_is_contiguous(const vd_window *w)
 {
     int64_t stride = 1;
     for (int i = w->rank - 1; i >= 0; i--) {
@@ -251,7 +251,7 @@ static vd_code extract(vd_call *c, vd_tensor *source, const vd_window *w, const 
     int64_t count, element = (int64_t)vd_dtype_size(w->dtype);
     VD_TRY(vd_shape_count(shape, &count, c->err));
     if (count > 0 && (count == source->count || count * element >= LEAST_VIEW_BYTES) &&
-        is_contiguous(w)) {
+        vd_window_is_contiguous(w)) {
         *out = vd_tensor_view(source, (w->data - (char *)source->data) / element, shape);
         return VD_OK;
     }
@@ -269,7 +269,7 @@ vd_code vd_output_window(vd_call *c, int i, vd_tensor *source, const vd_window *
     return extract(c, source, w, shape, &c->out[i]);
 }
 
-static vd_shape shape_of(const vd_window *w)
+vd_shape vd_window_shape(const vd_window *w)
 {
     vd_shape shape = {w->rank};
     memcpy(shape.dims, w->dims, (size_t)w->rank * sizeof *w->dims);
@@ -278,7 +278,7 @@ static vd_shape shape_of(const vd_window *w)
 
 vd_code vd_output_as_seen(vd_call *c, int i, vd_tensor *source, const vd_window *w)
 {
-    vd_shape shape = shape_of(w);
+    vd_shape shape = vd_window_shape(w);
     return extract(c, source, w, &shape, &c->out[i]);
 }
 
@@ -317,7 +317,7 @@ vd_code vd_transposed(vd_call *c, vd_tensor *source, const int *order, vd_tensor
 {
     vd_window w = vd_window_of(source);
     vd_window_permute(&w, order);
-    vd_shape shape = shape_of(&w);
+    vd_shape shape = vd_window_shape(&w);
     VD_TRY(extract(c, source, &w, &shape, out));
     vd_call_hold(c, *out);
     return VD_OK;

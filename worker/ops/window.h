@@ -24,6 +24,12 @@ typedef struct {
 vd_window vd_window_of(const vd_tensor *tensor);
 vd_window vd_window_as(const vd_tensor *tensor, const vd_shape *shape);
 
+/* Its rank must be at most VD_MAX_RANK. */
+vd_shape vd_window_shape(const vd_window *w);
+
+/* Whether the elements follow each other in row-major order. */
+bool vd_window_is_contiguous(const vd_window *w);
+
 /* Keeps `size` positions of an axis: begin, begin + step, ... */
 void vd_window_narrow(vd_window *w, int axis, int64_t begin, int64_t size, int64_t step);
 void vd_window_reverse(vd_window *w, int axis);

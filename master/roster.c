@@ -1,7 +1,6 @@
 #include "master/roster.h"
 
-#include <time.h>
-
+#include "common/date.h"
 #include "common/hash.h"
 #include "common/log.h"
 #include "common/rpc/watch.h"
@@ -158,9 +157,8 @@ static vd_code superseded(const vd_member *member, vd_error *err)
 /* Later than any that an earlier coordinator gave, as far as the clocks agree. */
 static uint64_t next_generation(uint64_t latest)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return VD_MAX(latest + 1, (uint64_t)(now.tv_sec * VD_SECOND + now.tv_nsec));
+    uint64_t now = (uint64_t)vd_date();
+    return VD_MAX(latest + 1, now);
 }
 
 /* Takes the claim's request. */

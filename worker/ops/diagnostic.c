@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
-#include <time.h>
 
 #include "common/cpu.h"
+#include "common/date.h"
 #include "worker/ops/text.h"
 
 /* Inputs 1 and up, each in brackets. */
@@ -160,10 +160,7 @@ static vd_code string_format(vd_call *c)
 
 static vd_code timestamp(vd_call *c)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    c->out[0] =
-        vd_tensor_scalar(VD_F64, &(double){(double)now.tv_sec + (double)now.tv_nsec * 1e-9});
+    c->out[0] = vd_tensor_scalar(VD_F64, &(double){(double)vd_date() / VD_SECOND});
     return VD_OK;
 }
 

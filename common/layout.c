@@ -32,7 +32,7 @@ vd_shape vd_part_shape(const vd_shape *whole, int parts, int index)
 
 char *vd_part_name(vd_arena *arena, const char *whole, int index)
 {
-    return vd_arena_format(arena, "%s/part_%d", whole, index);
+    return vd_arena_format(arena, "%s" VD_PART_INFIX "%d", whole, index);
 }
 
 int vd_part_task(const char *whole, int index, int tasks)

@@ -46,7 +46,11 @@ static inline int vd_shard_of_id(int64_t id, int shards)
     return (int)((x >> 32) * (uint64_t)shards >> 32);
 }
 
+/* The int64 variable that counts the steps, for graphs and for pull and push alike. */
+#define VD_STEP_COUNTER "global_step"
+
 /* "WHOLE/part_INDEX". */
+#define VD_PART_INFIX "/part_"
 char *vd_part_name(vd_arena *arena, const char *whole, int index);
 
 /* The position, among the `tasks` of a job, of the one that holds a part: (CRC-32 of the whole's

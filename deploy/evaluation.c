@@ -4,6 +4,7 @@
 
 #include "api/internal.h"
 #include "common/clock.h"
+#include "common/layout.h"
 #include "common/log.h"
 
 #define WHO "evaluator"
@@ -41,7 +42,7 @@ static vd_code connect_session(evaluation *e, vd_error *err)
 
 static vd_code read_step(evaluation *e, int64_t *step, vd_error *err)
 {
-    varden_output *output = varden_find_output(e->graph, "global_step");
+    varden_output *output = varden_find_output(e->graph, VD_STEP_COUNTER);
     varden_tensor *value;
     varden_session_run(e->session, 0, NULL, NULL, 1, &output, &value, VARDEN_NONE, e->status);
     VD_TRY(vd_status_error(e->status, err));

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "api/trainer.h"
+#include "common/layout.h"
 #include "deploy/journal/recorder.h"
 #include "deploy/model_folder.h"
 #include "deploy/progress.h"
@@ -214,7 +215,7 @@ static vd_code conclude(training *run, vd_outcome *outcome, vd_error *err)
     VD_TRY(find_initial_digest(run, outcome->initial_digest, err));
     VD_TRY(take_last_snapshot(run, err));
     VD_TRY(digest(run, outcome->final_digest, err));
-    VD_TRY(fetch(run, varden_find_output(run->graph, "global_step"), &outcome->steps,
+    VD_TRY(fetch(run, varden_find_output(run->graph, VD_STEP_COUNTER), &outcome->steps,
                  sizeof outcome->steps, err));
     VD_TRY(score(run, outcome, err));
     VD_TRY(confirm(run, VD_OK, err));

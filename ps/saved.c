@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/layout.h"
+
 /* The first column's, which must be read before a loader can name the others. */
 static const char state_ending[] = "/state";
 
@@ -89,12 +91,11 @@ vd_code vd_saved_write_bundle(const char *prefix, const vd_image *image, vd_erro
 
 const char *vd_saved_table_name(vd_arena *arena, const vd_bundle *bundle, const char *tensor)
 {
-    static const char part_word[] = "/part_";
     const char *ending = strrchr(tensor, '/');
     if (!ending || strcmp(ending, state_ending) != 0)
         return NULL;
     const char *part = memrchr(tensor, '/', (size_t)(ending - tensor));
-    if (!part || strncmp(part, part_word, strlen(part_word)) != 0)
+    if (!part || strncmp(part, VD_PART_INFIX, strlen(VD_PART_INFIX)) != 0)
         return NULL;
     /* A variable may have such a name, but hardly with this beside it. */
     const char *sibling =

@@ -6,6 +6,7 @@
 #ifndef VD_PS_PARAMETERS_INTERNAL_H
 #define VD_PS_PARAMETERS_INTERNAL_H
 
+#include "common/layout.h"
 #include "common/map.h"
 #include "common/rpc/turnstile.h"
 #include "common/wire/intake.h"
@@ -18,7 +19,6 @@
 #include "ps/parameters/service.h"
 
 #define VD_PEERS_METHOD(name) "/varden.v1.ParameterPeers/" name
-#define VD_STEP_COUNTER "global_step"
 #define VD_OPERATION(name) VARDEN__V1__REQUEST__OPERATION__##name
 
 struct vd_parameter_service {

@@ -34,7 +34,7 @@ static void set_form(survey *s, Varden__V1__Holding *holding, vd_dtype dtype, co
 /* For "WHOLE/part_K", gives WHOLE and sets *index. */
 static const char *whole_name(survey *s, const char *name, uint32_t *index)
 {
-    static const char separator[] = "/part_";
+    static const char separator[] = VD_PART_INFIX;
     const char *suffix = strrchr(name, '/');
     if (!suffix || strncmp(suffix, separator, sizeof separator - 1) != 0)
         return name;

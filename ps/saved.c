@@ -13,8 +13,9 @@ int vd_saved_count(const vd_image_item *item)
     return item->frozen ? VD_TABLE_COLUMNS : item->value != NULL;
 }
 
-bool vd_saved_slice(const vd_shape *whole, int64_t first_row, const vd_shape *shape,
-                    vd_bundle_slice *slice)
+/* The rows of `whole` that a part covers. False if they do not fit. */
+static bool slice_of_part(const vd_shape *whole, int64_t first_row, const vd_shape *shape,
+                          vd_bundle_slice *slice)
 {
     *slice = vd_bundle_slice_all(whole);
     if (shape->rank == 0)
@@ -42,7 +43,7 @@ vd_code vd_saved_describe(vd_arena *arena, const vd_image_item *item, int index,
     vd_bundle_slice *slice = vd_arena_alloc(arena, 1, sizeof *slice);
     out->name = item->part.whole;
     out->slice = slice;
-    if (vd_saved_slice(&item->part.shape, item->part.first_row, &out->shape, slice))
+    if (slice_of_part(&item->part.shape, item->part.first_row, &out->shape, slice))
         return VD_OK;
     return vd_fail(err, VD_FAILED_PRECONDITION, "%s has the shape %s, which is no part of %s",
                    item->name, VD_SHAPE_TEXT(&out->shape), VD_SHAPE_TEXT(&item->part.shape));
@@ -65,7 +66,7 @@ static vd_code write_tensor(vd_bundle_writer *writer, vd_arena *arena, const vd_
     return VD_OK;
 }
 
-vd_code vd_saved_write(vd_bundle_writer *writer, const vd_image *image, vd_error *err)
+static vd_code write_image(vd_bundle_writer *writer, const vd_image *image, vd_error *err)
 {
     vd_arena *arena = vd_arena_new();
     void *chunk = vd_realloc(NULL, VD_IMAGE_CHUNK_BYTES, 1);
@@ -82,7 +83,7 @@ vd_code vd_saved_write_bundle(const char *prefix, const vd_image *image, vd_erro
 {
     vd_bundle_writer *writer;
     VD_TRY(vd_bundle_writer_new(prefix, &writer, err));
-    vd_code rc = vd_saved_write(writer, image, err);
+    vd_code rc = write_image(writer, image, err);
     if (rc == VD_OK)
         rc = vd_bundle_commit(writer, err);
     vd_bundle_writer_free(writer);

@@ -20,17 +20,9 @@ int vd_saved_count(const vd_image_item *item);
 VD_NODISCARD vd_code vd_saved_describe(vd_arena *arena, const vd_image_item *item, int index,
                                        vd_saved_tensor *out, vd_error *err);
 
-/* Adds every tensor of the image. */
-VD_NODISCARD vd_code vd_saved_write(vd_bundle_writer *writer, const vd_image *image, vd_error *err);
-
-/* The same as a checkpoint of its own. */
+/* Writes every tensor of the image, as a checkpoint of its own. */
 VD_NODISCARD vd_code vd_saved_write_bundle(const char *prefix, const vd_image *image,
                                            vd_error *err);
-
-/* The rows of `whole` that a part of `shape` covers from `first_row` on. False if they do not fit.
- */
-VD_NODISCARD bool vd_saved_slice(const vd_shape *whole, int64_t first_row, const vd_shape *shape,
-                                 vd_bundle_slice *slice);
 
 /* The table that `tensor` is the state of a part of, in `arena`, or NULL if it is no such thing. */
 const char *vd_saved_table_name(vd_arena *arena, const vd_bundle *bundle, const char *tensor);

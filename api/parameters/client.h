@@ -158,7 +158,6 @@ void vd_server_lines_tend(varden_client *client, vd_time now);
  * target now and then, and if so fails all that is unanswered and sets `epoch_is_over`. */
 void vd_client_probe(varden_client *client, vd_time now);
 
-bool vd_is_worth_retrying(vd_code code);
 vd_time vd_retry_pause(int failures);
 
 /* calls.c */

@@ -24,7 +24,7 @@ typedef struct vd_connection {
     bool is_held;
 } connection;
 
-bool vd_is_worth_retrying(vd_code code)
+static bool is_worth_retrying(vd_code code)
 {
     /* gRPC reports some broken connections with the last three. */
     return code == VD_UNAVAILABLE || code == VD_CANCELLED || code == VD_UNKNOWN ||
@@ -149,7 +149,7 @@ static void lose_connection(vd_server_line *line, const vd_error *status)
 {
     varden_client *client = line->client;
     line->connection = NULL;
-    if (status->code != VD_OK && !vd_is_worth_retrying(status->code)) {
+    if (status->code != VD_OK && !is_worth_retrying(status->code)) {
         vd_error why = *status;
         vd_error_wrap(&why, why.code, "calling the ps at %s", line->address);
         fail_line(line, &why);

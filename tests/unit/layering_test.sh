@@ -10,7 +10,7 @@ violations() {
     local include='^\s*#\s*include\s*["<]'
     for ((i = 0; i < ${#layers[@]}; i++)); do
         later=$(IFS='|' && echo "${layers[*]:i+1}")
-        [[ " ${layers[*]:i+1} " != *" api "* ]] || later+='|varden\.h'
+        [[ " ${layers[*]:i+1} " != *" api "* ]] || later+='|varden(\.h)?'
         grep "${sources[@]}" "$include(\.\./|(${later:-/})[/\">])" "${layers[i]}" || true
         grep "${sources[@]}" "${include}grpc" "${layers[i]}" | grep -v '^common/rpc/' || true
     done
@@ -26,11 +26,13 @@ mkdir -p "${layers[@]}" common/rpc examples
 echo '#include <grpc/grpc.h>' | tee common/rpc/fine.c >worker/grpc.c
 echo '#include "worker/op.h"' | tee master/fine.c worker/fine.c examples/inside.c >ps/upward.h
 echo '#include <varden.h>' | tee deploy/fine.c examples/fine.c >master/public.c
+echo '#include "varden/tables.h"' >ps/public.c
 echo '#include "../api/internal.h"' >common/relative.c
 diff <(violations | cut -d: -f1 | sort) - <<EOF
 common/relative.c
 examples/inside.c
 master/public.c
+ps/public.c
 ps/upward.h
 worker/grpc.c
 EOF

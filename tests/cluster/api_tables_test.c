@@ -330,9 +330,7 @@ static const char *digest_after(model m, int first_step, int end_step)
         feed_batch(m, 1 + step);
         client_run(m.c, m.train);
     }
-    char *digest = vd_arena_alloc(m.c->arena, VARDEN_DIGEST_SIZE, 1);
-    assert_succeeds(m.c, varden_digest(client_session(m.c), VARDEN_NONE, digest, m.c->status));
-    return digest;
+    return client_digest(m.c);
 }
 
 static model joined(void **state, const char *job)

@@ -1,6 +1,8 @@
 /* Variables made from raw nodes, variables as one vector, and where variables are placed. */
 #include "tests/support/client_cluster.h"
 
+#include "tests/support/client_ops.h"
+
 #define JOBS "ps=2,worker=2"
 
 static varden_output *raw_variable(varden_graph *g, const char *type)
@@ -14,10 +16,7 @@ static varden_output *raw_variable(varden_graph *g, const char *type)
 
 static varden_op *raw_op(varden_graph *g, const char *type, size_t count, varden_output **inputs)
 {
-    varden_op_builder *b = varden_build(g, type, NULL);
-    for (size_t i = 0; i < count; i++)
-        varden_build_input(b, inputs[i]);
-    return varden_build_finish(b);
+    return varden_build_finish(begin_op(g, type, count, inputs));
 }
 
 static void a_raw_variable_persists_and_can_be_trained(void **state)

@@ -92,11 +92,10 @@ static varden_code restore(fixture *f)
     return varden_restore(client_session(f->c), f->prefix, VARDEN_NONE, f->c->status);
 }
 
+/* It outlasts the client. */
 static const char *digest(fixture *f)
 {
-    char *text = vd_arena_alloc(f->folder->arena, VARDEN_DIGEST_SIZE, 1);
-    assert_succeeds(f->c, varden_digest(client_session(f->c), VARDEN_NONE, text, f->c->status));
-    return text;
+    return vd_arena_strdup(f->folder->arena, client_digest(f->c));
 }
 
 static const char *command(fixture *f, int status, const char *const *words)

@@ -30,13 +30,6 @@ static model new_model(void **state, unsigned flags, int variant)
     return (model){c, c->g, w, flags, variant};
 }
 
-static const char *digest_of(client *c)
-{
-    char *digest = vd_arena_alloc(c->arena, VARDEN_DIGEST_SIZE, 1);
-    assert_succeeds(c, varden_digest(client_session(c), VARDEN_NONE, digest, c->status));
-    return digest;
-}
-
 static void initialize(const model *m)
 {
     client_run(m->c, varden_global_variables_initializer(m->g));
@@ -53,10 +46,10 @@ static void assert_same_as_whole(void **state, scenario *build, unsigned flags, 
         varden_op *step = build(&m);
         initialize(&m);
         assert_int_equal(m.w->variable->part_count, is_whole ? 0 : VD_PART_MULTIPLE);
-        const char *before = is_whole ? "" : digest_of(m.c);
+        const char *before = is_whole ? "" : client_digest(m.c);
         for (int i = 0; i < 2; i++)
             client_run(m.c, step);
-        digests[is_whole] = digest_of(m.c);
+        digests[is_whole] = client_digest(m.c);
         assert_string_not_equal(digests[is_whole], before);
     }
     if (strcmp(digests[0], digests[1]) != 0)
@@ -166,7 +159,7 @@ static void initial_values_do_not_depend_on_the_split(void **state)
     assert_int_equal(varden_tensor_count(client_fetch(m.c, missing)), 0);
     assert_values(m.c, varden_l2_loss(m.g, m.w), initial);
     /* What varden gave before it split variables. */
-    assert_string_equal(digest_of(m.c), "5b2e9f6d4964b2a3c700e57c30662df9");
+    assert_string_equal(client_digest(m.c), "5b2e9f6d4964b2a3c700e57c30662df9");
     assert_same_as_whole(state, other_beginnings, 0, 0);
 }
 
@@ -228,7 +221,7 @@ static void the_trainer_gives_the_same_bits(void **state)
                 assert_succeeds(
                     m.c, varden_trainer_run(t, VARDEN_NONE, NULL, VARDEN_NONE, NULL, m.c->status));
             assert_values(m.c, varden_find_output(m.g, "global_step"), 2);
-            digests[is_whole] = digest_of(m.c);
+            digests[is_whole] = client_digest(m.c);
         }
         assert_string_equal(digests[0], digests[1]);
     }
@@ -432,7 +425,7 @@ static void mistakes_are_explained_and_change_nothing(void **state)
     model m = new_model(state, 0, 0);
     varden_graph *g = m.g;
     initialize(&m);
-    const char *before = digest_of(m.c);
+    const char *before = client_digest(m.c);
     varden_output *bad = VD_INT32S(g, 0, ROWS),
                   *fed = varden_placeholder(g, "fed", VARDEN_FLOAT32, -1, NULL);
     assert_status(m.c, client_try(m.c, varden_gather(g, m.w, bad), NULL, NULL),
@@ -459,7 +452,7 @@ static void mistakes_are_explained_and_change_nothing(void **state)
         client_try(m.c, NULL,
                    raw_op(g, "ResourceScatterAdd", VARDEN_OUTPUTS(m.w, some_rows(g), fed)), NULL),
         VARDEN_INVALID_ARGUMENT, "need updates of shape [2,4,1024]");
-    assert_string_equal(digest_of(m.c), before);
+    assert_string_equal(client_digest(m.c), before);
     varden_assign(g, m.w, FLOATS(g, 1, 2));
     assert_build_error(m.c, VARDEN_INVALID_ARGUMENT, "Variable 'w' has shape [1031,1024]");
 
@@ -512,7 +505,7 @@ static void a_checkpoint_restores_on_any_number_of_tasks(void **state)
         assert_succeeds(m.c,
                         varden_save(m.c->session, prefixes[is_whole], VARDEN_NONE, m.c->status));
         client_run(m.c, step);
-        continued = vd_arena_strdup(folder->arena, digest_of(m.c));
+        continued = vd_arena_strdup(folder->arena, client_digest(m.c));
     }
     restart_with(state, JOBS);
     for (int i = 0; i < 3; i++) { /* Split to split, whole to split, and split to whole. */
@@ -521,18 +514,18 @@ static void a_checkpoint_restores_on_any_number_of_tasks(void **state)
         assert_succeeds(
             m.c, varden_restore(client_session(m.c), prefixes[i % 2], VARDEN_NONE, m.c->status));
         client_run(m.c, step);
-        assert_string_equal(digest_of(m.c), continued);
+        assert_string_equal(client_digest(m.c), continued);
     }
 
     const char *lost = test_folder_file(folder, "split.data-00001-of-00002");
     assert_int_equal(unlink(lost), 0);
     model m = new_model(state, 0, SPARSE_ADAM);
     training(&m);
-    const char *before = digest_of(m.c);
+    const char *before = client_digest(m.c);
     assert_int_not_equal(varden_restore(m.c->session, prefixes[0], VARDEN_NONE, m.c->status),
                          VARDEN_OK);
     assert_message(m.c, lost);
-    assert_string_equal(digest_of(m.c), before);
+    assert_string_equal(client_digest(m.c), before);
     test_folder_free(folder);
 }
 

@@ -59,11 +59,10 @@ static void start(fixture *f, int ps_count)
     assert_succeeds(c, varden_status_code(c->status));
 }
 
+/* It outlasts the client. */
 static const char *digest_of(fixture *f)
 {
-    char *digest = vd_arena_alloc(f->folder->arena, VARDEN_DIGEST_SIZE, 1);
-    assert_succeeds(f->c, varden_digest(f->c->session, VARDEN_NONE, digest, f->c->status));
-    return digest;
+    return vd_arena_strdup(f->folder->arena, client_digest(f->c));
 }
 
 /* Halves three rows by gradient descent, and then adds 1 to every element. */

@@ -154,6 +154,13 @@ static const char *append(client *c, const char *words, const char *word)
     return vd_arena_format(c->arena, "%s%s%s", words, words[0] ? " " : "", word);
 }
 
+const char *client_digest(client *c)
+{
+    char *digest = vd_arena_alloc(c->arena, VARDEN_DIGEST_SIZE, 1);
+    assert_succeeds(c, varden_digest(client_session(c), VARDEN_NONE, digest, c->status));
+    return digest;
+}
+
 const char *client_words(client *c, const varden_tensor *strings)
 {
     const char *words = "";

@@ -46,6 +46,9 @@ double tensor_element(const varden_tensor *tensor, int64_t i);
 /* The only element of a fetch. */
 double client_number(client *c, varden_output *output);
 
+/* Of all the graph's global variables. */
+const char *client_digest(client *c);
+
 /* Strings, and the names of outputs, with spaces between them. */
 const char *client_words(client *c, const varden_tensor *strings);
 const char *client_names(client *c, size_t count, varden_output *const *outputs);

@@ -145,8 +145,3 @@ const char *test_cluster_config(test_cluster *cluster, const char *job, int task
 {
     return find(cluster, job, task)->config;
 }
-
-vd_cluster *test_cluster_spec(test_cluster *cluster)
-{
-    return cluster->loopback.cluster;
-}

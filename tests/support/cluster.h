@@ -39,7 +39,5 @@ void test_cluster_kill(test_cluster *cluster, const char *job, int task);
 test_process *test_cluster_process(test_cluster *cluster, const char *job, int task);
 const char *test_cluster_address(test_cluster *cluster, const char *job, int task); /* HOST:PORT */
 const char *test_cluster_target(test_cluster *cluster, const char *job, int task);  /* grpc://... */
-const char *test_cluster_config(test_cluster *cluster, const char *job, int task);  /* TF_CONFIG */
-vd_cluster *test_cluster_spec(test_cluster *cluster);
-
+const char *test_cluster_config(test_cluster *cluster, const char *job, int task);
 #endif

@@ -8,7 +8,6 @@
 #include "common/cluster_json.h"
 #include "common/formats/files.h"
 #include "common/hash.h"
-#include "common/log.h"
 #include "deploy/certs.h"
 #include "deploy/hosts/fleet.h"
 #include "deploy/hosts/host_folder.h"

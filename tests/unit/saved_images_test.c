@@ -3,7 +3,6 @@
 
 #include "common/formats/bundle_index.h"
 #include "ps/checkpoint.h"
-#include "ps/saved.h"
 #include "ps/snapshot_export.h"
 #include "ps/snapshot_names.h"
 #include "tests/support/samples.h"

@@ -162,10 +162,12 @@ static void declared_values_are_those_that_a_graph_gives(void **state)
     varden_client *a = pull_push_client(f, NULL);
     varden_declaration *large = floats_named(f, "large", VARDEN_INTS(ROWS, WIDTH)),
                        *small = floats_named(f, "small", VARDEN_INTS(3, 3, 2, 5)),
-                       *table = table_named(f, "table", 6);
+                       *table = table_named(f, "table", 6),
+                       *cut = floats_named(f, "cut", VARDEN_INTS(99));
     varden_declaration_set_normal(large, 0.3, 0.7);
     varden_declaration_set_he(small);
     varden_declaration_set_glorot(table);
+    varden_declaration_set_truncated_normal(cut, 0.3, 0.7);
     const int64_t ids[] = {0, -1, INT64_MAX, 42};
 
     client_clear(f->c);
@@ -177,11 +179,14 @@ static void declared_values_are_those_that_a_graph_gives(void **state)
                         varden_init_normal(g, 0.3, 0.7), 0),
         varden_variable(g, "small", VARDEN_FLOAT32, VARDEN_INTS(3, 3, 2, 5), varden_init_he(g), 0),
         varden_table_lookup(g, varden_table(g, "table", 6, varden_init_glorot(g), NULL, 0),
-                            ids_in_graph(g, 4, ids))};
+                            ids_in_graph(g, 4, ids)),
+        varden_variable(g, "cut", VARDEN_FLOAT32, VARDEN_INTS(99),
+                        varden_init_truncated_normal(g, 0.3, 0.7), 0)};
     client_run(f->c, varden_global_variables_initializer(g));
     assert_same_as_graph(f, pull_floats(f, a, declare_on(f, a, large), VARDEN_NONE), outputs[0]);
     assert_same_as_graph(f, pull_floats(f, a, declare_on(f, a, small), VARDEN_NONE), outputs[1]);
     assert_same_as_graph(f, pull_floats(f, a, declare_on(f, a, table), 4, ids), outputs[2]);
+    assert_same_as_graph(f, pull_floats(f, a, declare_on(f, a, cut), VARDEN_NONE), outputs[3]);
 }
 
 static void clients_see_what_graphs_have_made(void **state)
@@ -390,6 +395,26 @@ static void misuse_is_refused_and_changes_nothing(void **state)
     assert_message(f->c, "no replica 2 of 2");
 }
 
+static void a_declared_table_admits_and_forgets_rows(void **state)
+{
+    pull_push *f = *state;
+    varden_client *a = pull_push_client(f, NULL);
+    varden_declaration *d = table_named(f, "t", 1);
+    varden_declaration_set_shards(d, 1);
+    varden_declaration_set_admission(d, 2);
+    varden_declaration_set_max_age(d, 3);
+    varden_parameter *t = declare_on(f, a, d);
+    assert_string_equal(varden_parameter_name(t), "t");
+    assert_int_equal(varden_parameter_dtype(t), VARDEN_FLOAT32);
+    for (int step = 0; step < 8; step++) {
+        push_floats(f, a, t, VARDEN_INTS(step < 2 ? 1 : 2), &(float){1});
+        assert_succeeds(f->c, varden_client_end_step(a, f->c->status));
+        if (step < 3)
+            assert_floats(pull_floats(f, a, t, VARDEN_INTS(1)), step > 0);
+    }
+    assert_floats(pull_floats(f, a, t, VARDEN_INTS(1, 2)), 0, 5);
+}
+
 static void a_lone_server_needs_no_ps_job(void **state)
 {
     pull_push *f = *state;
@@ -414,6 +439,7 @@ int main(void)
         pull_push_test(graphs_go_on_from_what_clients_have_made, "ps=2"),
         pull_push_test(optimizers_follow_their_formulas_across_a_restore, NULL),
         pull_push_test(misuse_is_refused_and_changes_nothing, "ps=1"),
+        pull_push_test(a_declared_table_admits_and_forgets_rows, "ps=1"),
         pull_push_test(a_lone_server_needs_no_ps_job, NULL),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

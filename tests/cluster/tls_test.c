@@ -225,6 +225,23 @@ static void tasks_talk_over_tls_and_name_one_that_does_not(void **state)
     assert_values(c, near, 1, 2);
 }
 
+static void pull_and_push_takes_the_same_folder(void **state)
+{
+    fixture *f = *state;
+    f->cluster = test_cluster_new("ps=1");
+    test_cluster_start_all(f->cluster, WORDS("--tls", f->ours));
+    const char *target = test_cluster_target(f->cluster, "ps", 0);
+    varden_status *status = f->client->status;
+    varden_client_options *options = varden_client_options_new();
+    varden_client_options_set_tls(options, f->ours);
+    varden_client *trusted = varden_client_new(target, options, status);
+    varden_client_options_free(options);
+    varden_client_free(trusted);
+    assert_succeeds(f->client, varden_status_code(status));
+    assert_null(varden_client_new(target, NULL, status));
+    assert_status(f->client, varden_status_code(status), VARDEN_UNAUTHENTICATED, "TLS");
+}
+
 #define with_folders(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -238,6 +255,7 @@ int main(void)
         with_folders(a_certificate_that_expires_after_start_up_is_refused),
         with_folders(a_server_is_known_by_its_certificate_at_any_address),
         with_folders(tasks_talk_over_tls_and_name_one_that_does_not),
+        with_folders(pull_and_push_takes_the_same_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,22 +9,26 @@
 
 /* getopt_long reports row i as FIRST_ROW + i, clear of the letters. */
 enum { FIRST_ROW = 256 };
+enum { HELP_COLUMN = 26 };
 
+/* Swapping two neighbours counts as one edit. */
 static size_t edit_distance(const char *a, const char *b)
 {
-    size_t length = strlen(b), *row = vd_alloc(length + 1, sizeof *row);
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (; *a; a++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            size_t best = VD_MIN(diagonal + (*a != b[j - 1]), VD_MIN(row[j], row[j - 1]) + 1);
-            diagonal = row[j];
-            row[j] = best;
+    size_t height = strlen(a) + 1, width = strlen(b) + 1, *rows = vd_alloc(3 * width, sizeof *rows);
+    for (size_t j = 0; j < width; j++)
+        rows[j] = j;
+    for (size_t i = 1; i < height; i++) {
+        size_t *row = rows + i % 3 * width;
+        const size_t *last = rows + (i + 2) % 3 * width, *earlier = rows + (i + 1) % 3 * width;
+        row[0] = i;
+        for (size_t j = 1; j < width; j++) {
+            row[j] = VD_MIN(last[j - 1] + (a[i - 1] != b[j - 1]), VD_MIN(last[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                row[j] = VD_MIN(row[j], earlier[j - 2] + 1);
         }
     }
-    size_t distance = row[length];
-    free(row);
+    size_t distance = rows[(height - 1) % 3 * width + width - 1];
+    free(rows);
     return distance;
 }
 
@@ -40,6 +44,9 @@ const char *vd_closest_name(const char *word, const char *const *names, size_t c
             least = distance;
         }
     }
+    for (size_t i = 0; !closest && strlen(word) > 3 && i < count; i++)
+        if (!strncmp(word, names[i], strlen(word)))
+            closest = names[i];
     return closest;
 }
 
@@ -84,7 +91,11 @@ static _Noreturn void help(const vd_command *command, const vd_flag *flags, size
            command->summary);
     for (const vd_flag *flag = flags; count && flag < flags + count; flag++) {
         int width = printf("  --%s %s", flag->name, flag->value ? flag->value : "");
-        printf("%*s%s", VD_MAX(26 - width, 1), "", flag->help);
+        if (width >= HELP_COLUMN) {
+            putchar('\n');
+            width = 0;
+        }
+        printf("%*s%s", HELP_COLUMN - width, "", flag->help);
         print_default(flag);
         if (flag->alias)
             printf("; also --%s", flag->alias);

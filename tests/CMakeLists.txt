@@ -4,8 +4,14 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC varden_deploy PkgConfig::CMOCKA)
 
+set(suites unit cluster consistency)
+# The manual's programs link with the shared library, which a build with sanitizers lacks.
+if(NOT VARDEN_SANITIZE)
+  list(APPEND suites docs)
+endif()
+
 # Every NAME_test.c is a cmocka program and every NAME_test.sh a script, labelled by its folder.
-foreach(suite unit cluster consistency)
+foreach(suite ${suites})
   file(GLOB files CONFIGURE_DEPENDS ${suite}/*_test.c ${suite}/*_test.sh)
   add_custom_target(${suite}_tests)
   add_dependencies(${suite}_tests varden)

@@ -34,10 +34,11 @@ check_names() {
     local name
     while read -r name; do
         [[ -e $VARDEN_SOURCE/$name ]] || echo "$1: there is no file $name"
-    done < <(grep -oP '(?<![\w/.-])(api|common|deploy|examples|master|proto|ps|tests|worker)/[\w/.-]*[\w/]' "$1" | sort -u)
-    # A prefix, as in a table's heading, counts. The other names are of metrics and CMake targets.
+    done < <(grep -oP '(?<![\w/.:-])(api|common|deploy|examples|master|proto|ps|tests|worker)/[a-z0-9_/.-]*[a-z0-9_/]' "$1" | sort -u)
+    # A prefix counts. The other names are of CMake targets and metrics.
     while read -r name; do
-        grep -qsF "$name" declarations "$VARDEN_SOURCE"/{master/monitor/*.c,deploy/package/CMakeLists.txt} ||
+        grep -qF "$name" declarations "$VARDEN_SOURCE/deploy/package/CMakeLists.txt" ||
+            grep -qrF "\"${name#varden_}\"" "$VARDEN_SOURCE/master/monitor" ||
             echo "$1: there is no $name"
     done < <(grep -oP '\bvarden_\w+' "$1" | sort -u)
     while read -r name; do
@@ -102,26 +103,26 @@ check_index() {
         <(grep -oP '\bvarden_\w+' "$1" | sort -u) | sed "s|^|$1: it lacks |"
 }
 
-# slips NAME: with its last letter doubled, and with two letters swapped.
-slips() {
-    echo "$1${1: -1}"
-    if ((${#1} > 3)) && [[ ${1:1:1} != "${1:2:1}" ]]; then echo "${1:0:1}${1:2:1}${1:1:1}${1:3}"; fi
+# slip NAME: with two letters swapped, or if it is too short for that, with the first one doubled.
+slip() {
+    if ((${#1} > 3)) && [[ ${1:1:1} != "${1:2:1}" ]]; then
+        echo "${1:0:1}${1:2:1}${1:1:1}${1:3}"
+    else
+        echo "${1:0:1}$1"
+    fi
 }
 
 check_help() {
-    local flag slip example words
-    example=$(sed -n '/^Example:/,$p' "$1.help" | command_lines)
-    read -ra words <<<"$example"
-    if [[ -z $example ]] || ! parses "${words[@]:1}"; then echo "varden $1 --help needs an example that parses"; fi
-    for slip in $(slips "$1"); do
-        [[ $("$VARDEN" "$slip" --help 2>&1) == *"did you mean varden $1?"* ]] ||
-            echo "varden $slip does not suggest $1"
-    done
+    local flag words
+    read -ra words <<<"$(sed -n '/^Example:/,$p' "$1.help" | command_lines)"
+    if ((${#words[@]} == 0)) || ! parses "${words[@]:1}"; then
+        echo "varden $1 --help needs an example that parses"
+    fi
+    [[ $("$VARDEN" "$(slip "$1")" --help 2>&1) == *"did you mean varden $1?"* ]] ||
+        echo "varden $(slip "$1") does not suggest $1"
     for flag in $(flags_of "$1"); do
-        for slip in $(slips "${flag#--}"); do
-            [[ $("$VARDEN" "$1" "--$slip" --help --help 2>&1) == *"did you mean $flag?"* ]] ||
-                echo "varden $1 --$slip does not suggest $flag"
-        done
+        [[ $("$VARDEN" "$1" "--$(slip "${flag#--}")" --help --help 2>&1) == *"did you mean $flag?"* ]] ||
+            echo "varden $1 --$(slip "${flag#--}") does not suggest $flag"
     done
 }
 

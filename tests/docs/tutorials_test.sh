@@ -27,7 +27,7 @@ fragments >fragments.c
 check=(cc -std=c11 -fsyntax-only -Wall -Werror -Wno-unused)
 "${check[@]}" -I"$VARDEN_SOURCE/api" -include "$here/fragments.h" fragments.c
 save_files "$VARDEN_SOURCE/docs/architecture.md"
-"${check[@]}" -D_GNU_SOURCE -I"$VARDEN_SOURCE" -I"$(dirname "$VARDEN")" halve.c
+"${check[@]}" -D_GNU_SOURCE -I"$VARDEN_SOURCE" -I"$(dirname "$VARDEN")/generated" halve.c
 
 for page in "${pages[@]}"; do
     if [[ -n $(fenced sh "$page") ]] && ! grep -q '^```python .' "$page"; then

@@ -1,7 +1,7 @@
 /* Saving and restoring. Each task writes and reads the variables that it holds, so no value crosses
  * the network. The master decides where variables live, so a first step asks; the nodes for that
  * layout are then built once, and found again by name. */
-#include "ps/checkpoint.h"
+#include "ps/storage/checkpoint.h"
 #include "api/builder.h"
 #include "common/graph/marks.h"
 #include "common/hash.h"

@@ -5,7 +5,7 @@
 #include "api/parts.h"
 #include "common/graph/marks.h"
 #include "common/layout.h"
-#include "ps/table.h"
+#include "ps/tables/table.h"
 
 struct varden_table_options {
     vd_table_spec spec;

@@ -1,4 +1,4 @@
-/* The subcommands of `varden`. Each is a file command_NAME.c that defines vd_command_NAME, and an
+/* The subcommands of `varden`. Each is a file commands/NAME.c that defines vd_command_NAME, and an
  * entry in the list in main.c. */
 #ifndef VD_DEPLOY_COMMAND_H
 #define VD_DEPLOY_COMMAND_H

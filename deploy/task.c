@@ -13,9 +13,9 @@
 #include "common/hash.h"
 #include "common/log.h"
 #include "deploy/certs.h"
+#include "deploy/launch/supervised.h"
 #include "deploy/own_address.h"
 #include "deploy/slurm/step.h"
-#include "deploy/supervised.h"
 #include "worker/settings.h"
 
 /* Makes a random seed small enough for any JSON reader. */

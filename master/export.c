@@ -4,7 +4,7 @@
 #include "common/hash.h"
 #include "common/wire/tensor_proto.h"
 #include "proto/varden/export.pb-c.h"
-#include "ps/checkpoint.h"
+#include "ps/storage/checkpoint.h"
 #include "worker/export_service.h"
 
 /* Well within the time for which a task holds an image that nobody reads. */

@@ -1,14 +1,15 @@
-/* One gradient for one variable or one part of a table, with the rule that applies it. Any thread. */
+/* One gradient for one variable or one part of a table, with the rule that applies it. Any thread.
+ */
 #ifndef VD_PS_CHANGE_H
 #define VD_PS_CHANGE_H
 
-#include "ps/table.h"
+#include "ps/tables/table.h"
 #include "ps/update.h"
 
 /* Borrows all that it points to, unless it comes from vd_change_keep. */
 typedef struct {
-    vd_update update; /* For a table, without variables. */
-    vd_table *table;  /* NULL for a variable. */
+    vd_update update;  /* For a table, without variables. */
+    vd_table *table;   /* NULL for a variable. */
     double slot_start; /* Of a table's new rows. */
     vd_tensor *gradient;
     vd_tensor *rows; /* Indices or ids, which may repeat. NULL for a dense gradient. */

@@ -10,8 +10,8 @@
 #define VD_PS_LEDGER_H
 
 #include "ps/change.h"
-#include "ps/image.h"
 #include "ps/pace.h"
+#include "ps/storage/image.h"
 
 typedef struct vd_ledger vd_ledger;
 

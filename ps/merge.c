@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ps/rules.h"
-#include "ps/table_ids.h"
+#include "ps/tables/table_ids.h"
 
 static void add_up(const vd_sparse_rows *lists, int count, const int32_t *places, vd_tensor *sums)
 {

@@ -4,7 +4,7 @@
 #include "common/wire/tensor_proto.h"
 #include "common/wire/unpack.h"
 #include "proto/varden/export.pb-c.h"
-#include "ps/saved.h"
+#include "ps/storage/saved.h"
 
 static vd_code serve_tasks(vd_exchange *x)
 {

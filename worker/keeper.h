@@ -8,7 +8,7 @@
 #include "proto/varden/state.pb-c.h"
 #include "ps/ledger.h"
 #include "ps/pace.h"
-#include "ps/snapshots.h"
+#include "ps/storage/snapshots.h"
 #include "worker/worker.h"
 
 typedef struct {

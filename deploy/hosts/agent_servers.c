@@ -10,9 +10,9 @@
 #include "common/formats/data_file.h"
 #include "common/formats/files.h"
 #include "deploy/hosts/agent.h"
-#include "deploy/local_roles.h"
-#include "deploy/pid_file.h"
-#include "deploy/supervised.h"
+#include "deploy/launch/local_roles.h"
+#include "deploy/launch/pid_file.h"
+#include "deploy/launch/supervised.h"
 
 #define START_UP (60 * VD_SECOND)
 enum { START_UP_POLL_US = 20000, FOLLOW_POLL_US = 200000, MAX_START_UP_LOG = 1 << 16 };

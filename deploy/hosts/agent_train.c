@@ -6,10 +6,10 @@
 #include "common/formats/files.h"
 #include "common/hash.h"
 #include "deploy/hosts/agent.h"
-#include "deploy/local_roles.h"
-#include "deploy/pid_file.h"
-#include "deploy/run_folder.h"
-#include "deploy/supervised.h"
+#include "deploy/launch/local_roles.h"
+#include "deploy/launch/pid_file.h"
+#include "deploy/launch/run_folder.h"
+#include "deploy/launch/supervised.h"
 
 /* Below those that the kernel gives to outgoing connections, so that one stays free until its task
  * starts, and while it restarts. */

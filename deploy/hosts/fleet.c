@@ -7,7 +7,7 @@
 #include "common/hash.h"
 #include "deploy/certs.h"
 #include "deploy/hosts/host_folder.h"
-#include "deploy/local_roles.h"
+#include "deploy/launch/local_roles.h"
 
 /* $1 is the program, and $2 the folder that holds it here. */
 #define REMOTE_SCRIPT "PATH=$PATH:$2; \"$1\" --version && exec \"$1\" agent"

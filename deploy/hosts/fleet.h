@@ -7,7 +7,7 @@
 #include "common/cluster.h"
 #include "deploy/command.h"
 #include "deploy/hosts/host_file.h"
-#include "deploy/launcher.h"
+#include "deploy/launch/launcher.h"
 
 /* The caller sets the first five fields, zeroes the rest, and ends it with vd_fleet_end. */
 typedef struct {

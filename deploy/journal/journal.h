@@ -6,7 +6,7 @@
 #define VD_DEPLOY_JOURNAL_JOURNAL_H
 
 #include "common/formats/events.h"
-#include "deploy/scores.h"
+#include "deploy/train/scores.h"
 
 typedef struct {
     const char *logdir, *trace; /* Either may be NULL. */

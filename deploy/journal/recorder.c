@@ -4,7 +4,7 @@
 
 #include "api/monitoring.h"
 #include "deploy/journal/spans.h"
-#include "deploy/supervised.h"
+#include "deploy/launch/supervised.h"
 
 /* A run logs about this many losses, or one in every LONGEST_GAP steps if that is more. */
 enum { LOSSES = 1000, LONGEST_GAP = 100, SCORINGS = 10 };

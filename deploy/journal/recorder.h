@@ -4,7 +4,7 @@
 #define VD_DEPLOY_JOURNAL_RECORDER_H
 
 #include "deploy/task.h"
-#include "deploy/workload.h"
+#include "deploy/train/workload.h"
 #include "worker/trace.h"
 
 /* Starts zeroed, and ends with vd_recorder_end whether or not a call failed. */

@@ -6,7 +6,7 @@
 #define VD_DEPLOY_TABULAR_NETWORK_H
 
 #include "deploy/tabular/encoder.h"
-#include "deploy/workload.h"
+#include "deploy/train/workload.h"
 
 /* All of it belongs to the graph. */
 typedef struct {

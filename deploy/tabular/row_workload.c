@@ -5,11 +5,11 @@
 
 #include "api/internal.h"
 #include "common/formats/files.h"
-#include "deploy/batches.h"
 #include "deploy/tabular/network.h"
 #include "deploy/tabular/scoring.h"
 #include "deploy/tabular/spool.h"
 #include "deploy/tabular/survey.h"
+#include "deploy/train/batches.h"
 
 #define LINEAR_RATE 0.7
 #define WIDE_DEEP_RATE 0.25

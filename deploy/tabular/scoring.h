@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "deploy/scores.h"
+#include "deploy/train/scores.h"
 
 /* The likeliest class: the first, if several are. */
 int vd_likeliest(const float *logits, int classes);

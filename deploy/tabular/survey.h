@@ -2,8 +2,8 @@
 #ifndef VD_DEPLOY_TABULAR_SURVEY_H
 #define VD_DEPLOY_TABULAR_SURVEY_H
 
-#include "deploy/recipe.h"
 #include "deploy/tabular/schema.h"
+#include "deploy/train/recipe.h"
 
 typedef struct {
     int64_t rows;

@@ -2,7 +2,7 @@
 #include "master/monitor/service.h"
 
 #include "common/wire/unpack.h"
-#include "ps/table_image.h"
+#include "ps/tables/table_image.h"
 
 typedef Varden__V1__StoredPart stored_part;
 

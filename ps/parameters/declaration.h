@@ -4,7 +4,7 @@
 
 #include "ps/note.h"
 #include "ps/parameters/outline.h"
-#include "ps/table.h"
+#include "ps/tables/table.h"
 
 /* Checks all but what the outline has, and gives a copy in `arena` with nothing absent. */
 VD_NODISCARD vd_code vd_declaration_complete(vd_arena *arena, const Varden__V1__Declaration *given,

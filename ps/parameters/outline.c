@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ps/table.h"
+#include "ps/tables/table.h"
 
 enum { MAX_NAME_BYTES = 1024 };
 

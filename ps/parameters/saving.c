@@ -3,7 +3,7 @@
 
 #include "common/hash.h"
 #include "common/rpc/service_row.h"
-#include "ps/checkpoint.h"
+#include "ps/storage/checkpoint.h"
 
 #define STAGE(name) VARDEN__V1__CHECKPOINT_REQUEST__STAGE__##name
 

@@ -7,7 +7,7 @@
 #include "common/formats/checksum.h"
 #include "common/wire/tensor_proto.h"
 #include "common/wire/varint.h"
-#include "ps/saved.h"
+#include "ps/storage/saved.h"
 #include "tests/fuzz/restored.h"
 #include "tests/support/samples.h"
 #include "tests/support/stores.h"

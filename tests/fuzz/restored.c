@@ -1,7 +1,7 @@
 #include "tests/fuzz/restored.h"
 
 #include "common/layout.h"
-#include "ps/saved.h"
+#include "ps/storage/saved.h"
 
 enum { ROWS = 3, WIDEST = 64 };
 

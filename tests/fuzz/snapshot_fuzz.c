@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/formats/checksum.h"
-#include "ps/snapshot_file.h"
+#include "ps/storage/snapshot_file.h"
 #include "tests/fuzz/restored.h"
 #include "tests/support/samples.h"
 #include "tests/support/stores.h"

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "ps/snapshots.h"
+#include "ps/storage/snapshots.h"
 #include "tests/support/stores.h"
 
 enum { PARTS = 12, ROUNDS = 5 };

@@ -13,7 +13,7 @@
 #include "common/clock.h"
 #include "common/layout.h"
 #include "common/memory.h"
-#include "ps/table.h"
+#include "ps/tables/table.h"
 
 enum { WIDTH = 16, BATCH = 4096, PAYLOAD = 8 + 2 * 4 * WIDTH, MAX_AGE = 1 << 30 };
 static const double most_memory = 1.25, longest_pull_ms = 50;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/cluster_json.h"
-#include "deploy/loopback.h"
+#include "deploy/launch/loopback.h"
 
 typedef struct {
     const vd_member *member;

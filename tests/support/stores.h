@@ -3,7 +3,7 @@
 #ifndef VD_TESTS_SUPPORT_STORES_H
 #define VD_TESTS_SUPPORT_STORES_H
 
-#include "ps/image_items.h"
+#include "ps/storage/image_items.h"
 #include "tests/support/folder.h"
 
 /* All of these belong to `arena`. */

@@ -3,7 +3,7 @@
 #define VD_TESTS_SUPPORT_TABLE_BENCH_H
 
 #include "common/arena.h"
-#include "ps/table_image.h"
+#include "ps/tables/table_image.h"
 #include "tests/support/test.h"
 
 /* cmocka fixtures; the state is an arena. */

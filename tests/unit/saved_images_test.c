@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "common/formats/bundle_index.h"
-#include "ps/checkpoint.h"
-#include "ps/snapshot_export.h"
-#include "ps/snapshot_names.h"
+#include "ps/storage/checkpoint.h"
+#include "ps/storage/snapshot_export.h"
+#include "ps/storage/snapshot_names.h"
 #include "tests/support/samples.h"
 #include "tests/support/stores.h"
 

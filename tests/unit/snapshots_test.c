@@ -9,7 +9,7 @@
 #include "common/formats/checksum.h"
 #include "common/formats/data_file.h"
 #include "common/formats/files.h"
-#include "ps/snapshot_names.h"
+#include "ps/storage/snapshot_names.h"
 #include "tests/support/samples.h"
 #include "tests/support/stores.h"
 

@@ -4,8 +4,8 @@
 
 #include "common/layout.h"
 #include "common/quota.h"
-#include "ps/table_ids.h"
-#include "ps/table_index.h"
+#include "ps/tables/table_ids.h"
+#include "ps/tables/table_index.h"
 #include "tests/support/samples.h"
 #include "tests/support/table_bench.h"
 

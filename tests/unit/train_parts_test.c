@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "common/memory.h"
-#include "deploy/batches.h"
-#include "deploy/outcome.h"
-#include "deploy/progress.h"
+#include "deploy/train/batches.h"
+#include "deploy/train/outcome.h"
+#include "deploy/train/progress.h"
 #include "tests/support/test.h"
 
 static void each_epoch_holds_every_example_in_a_new_order(void **state)

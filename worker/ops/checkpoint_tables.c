@@ -1,7 +1,7 @@
 /* What varden_save and varden_restore need beyond tf.train.Saver's ops: tables, whose rows go
  * straight between their pages and the file, and cleaning up after a save that failed. */
-#include "ps/checkpoint.h"
-#include "ps/saved.h"
+#include "ps/storage/checkpoint.h"
+#include "ps/storage/saved.h"
 #include "worker/ops/checkpoint.h"
 
 enum { PREFIX, FIRST_TABLE };

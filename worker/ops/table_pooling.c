@@ -6,8 +6,8 @@
 #include "common/cpu.h"
 #include "common/hash.h"
 #include "common/layout.h"
-#include "ps/table.h"
-#include "ps/table_ids.h"
+#include "ps/tables/table.h"
+#include "ps/tables/table_ids.h"
 #include "worker/op.h"
 
 static vd_code prepare_split(vd_kernel *kernel, vd_error *err)

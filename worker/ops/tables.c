@@ -1,6 +1,6 @@
 /* The ops on one part of an embedding table, which run where it lives. */
 #include "common/graph/marks.h"
-#include "ps/table_image.h"
+#include "ps/tables/table_image.h"
 #include "worker/ops/state.h"
 
 static void *create(const void *env, const char *container, const char *name)

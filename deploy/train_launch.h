@@ -1,9 +1,0 @@
-/* `varden train` as a launcher: it starts the tasks, shows their progress and prints the result. */
-#ifndef VD_DEPLOY_TRAIN_LAUNCH_H
-#define VD_DEPLOY_TRAIN_LAUNCH_H
-
-#include "deploy/train_request.h"
-
-VD_NODISCARD vd_code vd_train_launch(vd_train_request *asked, vd_error *err);
-
-#endif

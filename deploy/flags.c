@@ -38,15 +38,13 @@ const char *vd_closest_name(const char *word, const char *const *names, size_t c
     size_t least = VD_MIN(strlen(word), 2 + strlen(word) / 4);
     least = VD_MAX(least, 1);
     for (size_t i = 0; i < count; i++) {
-        size_t distance = edit_distance(word, names[i]);
+        bool is_start = strlen(word) > 2 && !strncmp(word, names[i], strlen(word));
+        size_t distance = is_start ? 1 : edit_distance(word, names[i]);
         if (distance < least || (distance == least && !closest && distance < strlen(word))) {
             closest = names[i];
             least = distance;
         }
     }
-    for (size_t i = 0; !closest && strlen(word) > 3 && i < count; i++)
-        if (!strncmp(word, names[i], strlen(word)))
-            closest = names[i];
     return closest;
 }
 

@@ -18,7 +18,7 @@
 #define NAME(name) #name,
 COMMANDS(DECLARE)
 static const vd_command *const commands[] = {COMMANDS(ADDRESS)};
-static const char *const names[] = {COMMANDS(NAME)};
+static const char *const names[] = {COMMANDS(NAME) "--help", "--version"};
 
 static void print_usage(FILE *stream)
 {

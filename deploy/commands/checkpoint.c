@@ -51,6 +51,29 @@ static vd_code latest_in(vd_arena *arena, const char *folder, const char **prefi
     return VD_OK;
 }
 
+/* A folder without that state file, such as an export's or a model's, must hold just one. */
+static vd_code find_in(vd_arena *arena, const char *folder, const char **prefix, vd_error *err)
+{
+    vd_file_names names = {0};
+    VD_TRY(vd_list_folder(arena, folder, &names, err));
+    size_t count = 0;
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i], *extension = strrchr(name, '.');
+        if (strcmp(name, "checkpoint") == 0)
+            return latest_in(arena, folder, prefix, err);
+        if (extension && strcmp(extension, ".index") == 0) {
+            *prefix = vd_arena_format(arena, "%s/%.*s", folder, (int)(extension - name), name);
+            count++;
+        }
+    }
+    if (count == 0)
+        return vd_fail(err, VD_NOT_FOUND, "%s holds no checkpoint: it has no .index file", folder);
+    if (count > 1)
+        return vd_fail(err, VD_INVALID_ARGUMENT, "%s holds %zu checkpoints: name one, like %s",
+                       folder, count, *prefix);
+    return VD_OK;
+}
+
 static bool is_folder(const char *path)
 {
     struct stat status;
@@ -63,7 +86,7 @@ static vd_code find_prefix(vd_arena *arena, const char *path, const char **prefi
     if (vd_bundle_exists(path))
         return VD_OK;
     if (is_folder(path))
-        return latest_in(arena, path, prefix, err);
+        return find_in(arena, path, prefix, err);
     const char *extension = strrchr(path, '.');
     if (extension && strcmp(extension, ".index") == 0)
         *prefix = vd_arena_strndup(arena, path, (size_t)(extension - path));

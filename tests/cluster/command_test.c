@@ -32,6 +32,9 @@ static void a_mistyped_command_line_gets_one_line(void **state)
         const char *text;
     } cases[] = {
         {WORDS("trian"), "did you mean varden train?"},
+        {WORDS("sta"), "did you mean varden status?"},
+        {WORDS("--verison"), "did you mean varden --version?"},
+        {WORDS("server", "--snapshot", "1"), "did you mean --snapshot-seconds?"},
         {WORDS("train", "--stpes=3"), "did you mean --steps?"},
         {WORDS("server", "--cpu_devices", "2"), "did you mean --cpu-devices?"},
         {WORDS("server", "--zzzzzz"), "unknown flag '--zzzzzz' (see"},

@@ -31,6 +31,13 @@ prints '-3' cat "$folder/state" step
 echo 'model_checkpoint_path: "m-3' >"$folder/state/checkpoint"
 refuses 'state/checkpoint is damaged' ls "$folder/state"
 
+mkdir "$folder/plain"
+refuses 'plain holds no checkpoint' ls "$folder/plain"
+cp "$folder"/m-3.* "$folder/plain"
+prints '-3' cat "$folder/plain" step
+cp "$folder/m-3.index" "$folder/plain/m-4.index"
+refuses 'plain holds 2 checkpoints' ls "$folder/plain"
+
 refuses 'Key bias not found' cat "$folder" bias
 refuses 'm-4.index' ls "$folder/m-4"
 refuses 'neither ls nor cat' show "$folder"

@@ -6,6 +6,7 @@
 
 #include "api/optimizer.h"
 #include "api/trainer.h"
+#include "common/layout.h"
 #include "ps/turn.h"
 
 enum { DEFAULT_PATIENCE_MS = 60000 };
@@ -23,7 +24,7 @@ varden_trainer *varden_train(varden_graph *graph, varden_mode mode, int replicas
     *t = (varden_trainer){graph, mode, replicas, 1, steps, .patience_ms = DEFAULT_PATIENCE_MS};
     vd_scope *outer = vd_scope_enter(graph);
     graph->scope->prefix = "";
-    t->global_step = varden_variable(graph, "global_step", VARDEN_INT64, VARDEN_NONE,
+    t->global_step = varden_variable(graph, VD_STEP_COUNTER, VARDEN_INT64, VARDEN_NONE,
                                      varden_init_zeros(graph), VARDEN_NOT_TRAINABLE);
     t->step = varden_placeholder(graph, "trainer/step", VARDEN_INT64, VARDEN_NONE);
     t->replica = varden_placeholder(graph, "trainer/replica", VARDEN_INT64, VARDEN_NONE);

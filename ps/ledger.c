@@ -439,18 +439,12 @@ void vd_ledger_reset(vd_ledger *ledger)
     vd_monitor_leave(&ledger->monitor);
 }
 
-static void open_latch(vd_waiter *waiter, vd_code rc)
-{
-    waiter->err->code = rc;
-    vd_latch_open(waiter->context);
-}
-
 vd_code vd_ledger_capture(vd_ledger *ledger, const vd_turn *turn, vd_store *store, vd_image **image,
                           int64_t *progress, vd_error *err)
 {
     if (turn->run) {
         vd_latch reached = VD_CLOSED_LATCH;
-        vd_waiter waiter = {open_latch, err, &reached};
+        vd_waiter waiter = {vd_wake_latch, err, &reached};
         vd_ledger_reach(ledger, turn, NULL, &waiter);
         vd_latch_wait(&reached, VD_NEVER);
         VD_TRY(err->code);

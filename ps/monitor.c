@@ -1,5 +1,7 @@
 #include "ps/monitor.h"
 
+#include "common/latch.h"
+
 void vd_monitor_init(vd_monitor *monitor, const vd_class *class, const vd_monitor_hooks *hooks,
                      const char *container, const char *name)
 {
@@ -56,6 +58,12 @@ void vd_line_wake_all(vd_line *line, const vd_error *failure)
             *line->first->err = *failure;
         vd_waiter_wake(line->first, failure ? failure->code : VD_OK);
     }
+}
+
+void vd_wake_latch(vd_waiter *waiter, vd_code rc)
+{
+    waiter->err->code = rc;
+    vd_latch_open(waiter->context);
 }
 
 void vd_waiter_cancel(vd_waiter *waiter)

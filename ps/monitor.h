@@ -46,6 +46,9 @@ struct vd_monitor {
     const vd_monitor_hooks *hooks;
 };
 
+/* A `wake` for a thread that blocks: stores the code in `err`, and opens the vd_latch `context`. */
+void vd_wake_latch(vd_waiter *waiter, vd_code rc);
+
 /* Wakes a request with VD_CANCELLED, unless it has been woken. */
 void vd_waiter_cancel(vd_waiter *waiter);
 

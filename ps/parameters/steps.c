@@ -39,12 +39,6 @@ vd_var *vd_step_counter(const vd_parameter_service *service)
     return counter;
 }
 
-static void open_latch(vd_waiter *waiter, vd_code rc)
-{
-    waiter->err->code = rc;
-    vd_latch_open(waiter->context);
-}
-
 /* If it has to give up, that is VD_CANCELLED, and `awaited` says whom it was waiting for. */
 static vd_code await_waiter(vd_waiter *waiter, const vd_patience *patience, vd_error *awaited)
 {
@@ -61,7 +55,7 @@ static vd_code reach(const vd_parameter_service *service, const vd_turn *turn,
                      const atomic_bool *gone, vd_error *err)
 {
     vd_latch reached = VD_CLOSED_LATCH;
-    vd_waiter waiter = {open_latch, err, &reached};
+    vd_waiter waiter = {vd_wake_latch, err, &reached};
     vd_error awaited;
     vd_ledger_reach(service->ledger, turn, service->host.pool, &waiter);
     return await_waiter(&waiter, &(vd_patience){NULL, VD_NEVER, gone}, &awaited);
@@ -82,7 +76,7 @@ vd_code vd_serve_step(vd_parameter_service *service, const Varden__V1__Request *
                       vd_error *err)
 {
     vd_latch woken = VD_CLOSED_LATCH;
-    vd_pace_request next = {{open_latch, err, &woken}, .limit = INT64_MAX};
+    vd_pace_request next = {{vd_wake_latch, err, &woken}, .limit = INT64_MAX};
     VD_TRY(vd_turn_of(request, &next.turn, err));
     VD_TRY(vd_ledger_check_epoch(service->ledger, request->epoch, err));
     if (request->operation == VD_OPERATION(REACH))

@@ -24,7 +24,7 @@ struct vd_pool {
     vd_job *first, *last;
     loop *loops;
     VD_VEC(pthread_t) threads;
-    int max_threads;
+    atomic_int max_threads; /* Only grows, and is also read without the mutex. */
     int sleeping; /* Threads that wait and that nobody has woken yet. */
     int wakeups;
     bool stopping;

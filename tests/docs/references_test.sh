@@ -103,6 +103,14 @@ check_index() {
         <(grep -oP '\bvarden_\w+' "$1" | sort -u) | sed "s|^|$1: it lacks |"
 }
 
+check_python() {
+    local name
+    sed -n '/^__all__/,$s/^    "\(.*\)",$/\1/p' "$VARDEN_SOURCE/api/python/varden/__init__.py" |
+        while read -r name; do
+            grep -qE "\`(varden\.)?$name\b" "$1" || echo "$1: it lacks $name"
+        done
+}
+
 # slip NAME: with two letters swapped, or if it is too short for that, with the first one doubled.
 slip() {
     if ((${#1} > 3)) && [[ ${1:1:1} != "${1:2:1}" ]]; then
@@ -137,6 +145,7 @@ END
 [[ $(check_page wrong.md | wc -l) == 8 ]]
 [[ $(check_reference wrong.md) == *'server has no section'*'ops lacks --check'* ]]
 [[ $(check_index wrong.md) == *'it lacks varden_pull'* ]]
+[[ $(check_python wrong.md) == *'it lacks local_cluster'* ]]
 
 {
     for page in "${pages[@]}"; do
@@ -146,6 +155,7 @@ END
     done
     check_reference "$VARDEN_SOURCE/docs/command.md"
     check_index "$VARDEN_SOURCE/docs/c-functions.md"
+    check_python "$VARDEN_SOURCE/docs/python.md"
     for command in "${commands[@]}"; do
         check_help "$command"
     done

@@ -14,6 +14,11 @@ for command in "${commands[@]}"; do
     "$VARDEN" "$command" --help >"$command.help"
 done
 cc -E -P "$VARDEN_SOURCE/api/varden.h" >declarations
+# Pages also name CMake targets and metrics, and may give just the start of a name.
+{
+    grep -ohP '\bvarden_\w+' declarations "$VARDEN_SOURCE/deploy/package/CMakeLists.txt"
+    grep -oP '\{"\K\w+' "$VARDEN_SOURCE/master/monitor/metrics.c" | sed 's/^/varden_/'
+} >known_names
 
 flags_in() { grep -oE -- '(^|[^a-z-])--[a-z][a-z_-]*' | sed 's/^[^-]//' | sort -u; }
 flags_of() { awk '/^  --/ { print $1 }' "$1.help"; }
@@ -35,12 +40,9 @@ check_names() {
     while read -r name; do
         [[ -e $VARDEN_SOURCE/$name ]] || echo "$1: there is no file $name"
     done < <(grep -oP '(?<![\w/.:-])(api|common|deploy|examples|master|proto|ps|tests|worker)/[a-z0-9_/.-]*[a-z0-9_/]' "$1" | sort -u)
-    # A prefix counts. The other names are of CMake targets and metrics.
-    while read -r name; do
-        grep -qF "$name" declarations "$VARDEN_SOURCE/deploy/package/CMakeLists.txt" ||
-            grep -qrF "\"${name#varden_}\"" "$VARDEN_SOURCE/master/monitor" ||
-            echo "$1: there is no $name"
-    done < <(grep -oP '\bvarden_\w+' "$1" | sort -u)
+    awk -v page="$1" 'NR == FNR { known = known " " $0; next }
+        !index(known, " " $0) { print page ": there is no " $0 }' \
+        known_names <(grep -oP '\bvarden_\w+' "$1" | sort -u)
     while read -r name; do
         grep -qsE -- "$name([^a-z_-]|$)" ./*.help "$VARDEN_SOURCE"/deploy/{*.sh,slurm/*.sbatch} ||
             echo "$1: there is no flag $name"

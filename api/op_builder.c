@@ -86,14 +86,9 @@ void varden_build_device(varden_op_builder *builder, const char *device)
     builder->graph->scope = outer;
 }
 
-static bool takes_type_list(const vd_signature *signature, const vd_port_spec *port)
-{
-    return port->type_attr >= 0 && signature->attrs.items[port->type_attr].is_list;
-}
-
 static bool takes_list(const vd_signature *signature, const vd_port_spec *port)
 {
-    return port->count_attr >= 0 || takes_type_list(signature, port);
+    return port->count_attr >= 0 || vd_has_type_list(signature, port);
 }
 
 /* Unless there was one call for each port, the list ports share what the others leave. */
@@ -141,7 +136,7 @@ static void infer_attrs(varden_op_builder *b, const vd_port_spec *port,
     const char *type = missing_attr(b, port->type_attr);
     if (number)
         vd_node_set_int(nodes, &b->draft, number, (int64_t)count);
-    if (type && takes_type_list(b->signature, port)) {
+    if (type && vd_has_type_list(b->signature, port)) {
         vd_dtype *types = VD_GRAPH_ARRAY(b->graph, vd_dtype, count);
         for (size_t i = 0; i < count; i++)
             types[i] = inputs[i]->dtype;

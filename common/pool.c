@@ -6,7 +6,6 @@
 
 #include "common/cpu.h"
 #include "common/memory.h"
-#include "common/pool_limit.h"
 
 /* A vd_parallel_for in progress. It lives on its caller's stack. */
 typedef struct loop {
@@ -25,7 +24,7 @@ struct vd_pool {
     loop *loops;
     VD_VEC(pthread_t) threads;
     atomic_int max_threads; /* Only grows, and is also read without the mutex. */
-    int sleeping; /* Threads that wait and that nobody has woken yet. */
+    int sleeping;           /* Threads that wait and that nobody has woken yet. */
     int wakeups;
     bool stopping;
 };

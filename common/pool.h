@@ -21,6 +21,9 @@ void vd_pool_free(vd_pool *pool);
 
 void vd_pool_submit(vd_pool *pool, vd_job *job);
 
+/* Raises its limit to `max_threads`, if that is more, and starts a job that is queued. */
+void vd_pool_widen(vd_pool *pool, int max_threads);
+
 /* Whether jobs are queued for lack of a free thread. */
 bool vd_pool_is_behind(vd_pool *pool);
 

@@ -1,6 +1,6 @@
 #include "common/waits.h"
 
-#include "common/pool_limit.h"
+#include "common/pool.h"
 
 void vd_waits_init(vd_waits *waits, vd_pool *pool, int working_threads)
 {

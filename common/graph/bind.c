@@ -143,14 +143,9 @@ vd_code vd_node_decode_attrs(vd_arena *arena, const vd_node *node, const vd_sign
     return VD_OK;
 }
 
-static bool has_type_list(const vd_signature *signature, const vd_port_spec *port)
-{
-    return port->type_attr >= 0 && signature->attrs.items[port->type_attr].is_list;
-}
-
 int64_t vd_port_width(const vd_signature *signature, const vd_port_spec *port, const vd_attr *attrs)
 {
-    if (has_type_list(signature, port))
+    if (vd_has_type_list(signature, port))
         return (int64_t)attrs[port->type_attr].count;
     return port->count_attr >= 0 ? attrs[port->count_attr].i : 1;
 }
@@ -177,7 +172,7 @@ static const vd_port *expand(vd_arena *arena, const vd_signature *signature,
         const vd_port_spec *spec = &specs->items[i];
         for (int64_t k = 0; k < vd_port_width(signature, spec, attrs); k++, next++) {
             *next = (vd_port){spec->dtype, spec->is_ref};
-            if (has_type_list(signature, spec))
+            if (vd_has_type_list(signature, spec))
                 next->dtype = attrs[spec->type_attr].items[k].type;
             else if (spec->type_attr >= 0)
                 next->dtype = attrs[spec->type_attr].type;

@@ -114,4 +114,9 @@ VD_NODISCARD vd_code vd_node_bind(vd_graph *graph, vd_node *node, const vd_signa
  * too. */
 VD_NODISCARD vd_code vd_node_check_inputs(const vd_node *node, vd_error *err);
 
+static inline bool vd_has_type_list(const vd_signature *signature, const vd_port_spec *port)
+{
+    return port->type_attr >= 0 && signature->attrs.items[port->type_attr].is_list;
+}
+
 #endif

@@ -2,6 +2,7 @@
 
 #include <uv.h>
 
+#include "common/layout.h"
 #include "common/rpc/traffic.h"
 #include "common/wire/unpack.h"
 #include "master/waiting.h"
@@ -62,7 +63,7 @@ static int64_t global_step(const vd_environment *env)
     const vd_class *classes[] = {&vd_resource_var_class, &vd_ref_var_class};
     int64_t step = -1;
     for (size_t c = 0; c < VD_COUNT(classes) && step < 0; c++) {
-        vd_var *var = vd_store_find(env->shared, env->job, classes[c]->name, "global_step");
+        vd_var *var = vd_store_find(env->shared, env->job, classes[c]->name, VD_STEP_COUNTER);
         vd_tensor *value = var ? vd_var_snapshot(var) : NULL;
         if (value && value->count == 1 && (value->dtype == VD_I64 || value->dtype == VD_I32))
             step = VD_MAX(vd_tensor_index(value, 0), -1);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/rpc/address.h"
+#include "tests/support/client.h"
 #include "tests/support/pull_push.h"
 #include "tests/support/training.h"
 
@@ -187,6 +188,20 @@ static void metrics_refuse_an_address_that_is_open_or_taken(void **state)
     }
 }
 
+static void a_server_in_a_program_takes_the_same_option(void **state)
+{
+    client *c = *state;
+    varden_server_options *options = varden_server_options_new();
+    varden_server_options_set_metrics(options, "127.0.0.1:0");
+    varden_server *served = varden_server_start(options, NULL);
+    varden_server_options_set_metrics(options, "no port");
+    varden_server *refused = varden_server_start(options, c->status);
+    varden_server_options_free(options);
+    varden_server_free(served);
+    assert_true(served && !refused);
+    assert_message(c, "no port");
+}
+
 static void the_replica_that_lags_is_the_slowest(void **state)
 {
     pull_push *f = *state;
@@ -251,6 +266,7 @@ int main(void)
         pull_push_test(wholes_are_listed_with_their_parts, "ps=2"),
         pull_push_test(metrics_count_bytes_and_keep_names_as_text, "ps=1"),
         pull_push_test(metrics_refuse_an_address_that_is_open_or_taken, "ps=1"),
+        client_test(a_server_in_a_program_takes_the_same_option),
         pull_push_test(the_replica_that_lags_is_the_slowest, "ps=1"),
         TRAINING_TEST(a_run_shows_its_progress_and_who_waits),
         TRAINING_TEST(a_launcher_has_one_page_for_all_tasks),

@@ -173,7 +173,8 @@ vd_code vd_bundle_add(vd_bundle_writer *writer, const vd_bundle_item *item, vd_e
 {
     const vd_tensor *tensor = item->tensor;
     if (tensor->dtype != VD_STRING) {
-        VD_TRY(vd_bundle_begin(writer, item->name, tensor->dtype, &tensor->shape, item->slice, err));
+        VD_TRY(
+            vd_bundle_begin(writer, item->name, tensor->dtype, &tensor->shape, item->slice, err));
         return vd_bundle_append(writer, tensor->data, vd_tensor_bytes(tensor), err);
     }
     VD_TRY(begin_tensor(writer, item->name, VD_STRING, &tensor->shape, item->slice, err));

@@ -6,6 +6,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # The program that VARDEN names, else the checkout's, else the one that was installed beside this.
 varden=${VARDEN:-$root/build/varden}
+# shellcheck disable=SC2034 # The scripts that source this one use it.
 [[ -n ${VARDEN:-} || -d $root/api ]] || varden=$(realpath -m "$root/../../bin/varden")
 
 # shellcheck disable=SC2034 # The scripts that source this one use it.

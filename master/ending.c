@@ -75,8 +75,6 @@ static void tell(vd_worker *worker, int member, const Varden__V1__FinishRequest 
 {
     t->callee =
         vd_transport_callee(worker->transport, &worker->config.cluster->members.items[member]);
-    /* The task's own channel may still be backing off from a peer that has just started. */
-    t->callee.channel = vd_channel_new(worker->transport->rpc, t->callee.address);
     t->answered = VD_CLOSED_LATCH;
     vd_rope rope = {0};
     vd_rope_append_message(&rope, request);
@@ -112,7 +110,6 @@ static void tell_others(const vd_ending *ending, const Varden__V1__FinishRequest
         if (!t->callee.channel)
             continue;
         vd_latch_wait(&t->answered, VD_NEVER);
-        vd_unref(t->callee.channel);
         if (t->status.code == VD_OK || t->status.code == VD_UNIMPLEMENTED)
             count_task(outcome, t->callee.name, t->exits);
         else

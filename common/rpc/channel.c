@@ -9,7 +9,6 @@
 typedef struct {
     vd_object base;
     grpc_channel *channel;
-    atomic_bool has_failed; /* An attempt that is under way may have begun before the peer did. */
 } connection;
 
 struct vd_channel {
@@ -42,18 +41,11 @@ static connection *new_connection(const vd_channel *channel)
     return c;
 }
 
-static bool is_stale(connection *c)
-{
-    grpc_connectivity_state state = grpc_channel_check_connectivity_state(c->channel, 0);
-    if (state == GRPC_CHANNEL_READY && c->has_failed)
-        c->has_failed = false;
-    return state == GRPC_CHANNEL_TRANSIENT_FAILURE || c->has_failed;
-}
-
 static connection *take_connection(vd_channel *channel)
 {
     pthread_mutex_lock(&channel->mutex);
-    if (!channel->current || is_stale(channel->current)) {
+    if (!channel->current || grpc_channel_check_connectivity_state(channel->current->channel, 0) ==
+                                 GRPC_CHANNEL_TRANSIENT_FAILURE) {
         vd_unref(channel->current);
         channel->current = new_connection(channel);
     }
@@ -160,8 +152,6 @@ void vd_dialled_status(const vd_dialled *dialled, vd_error *status)
 {
     status->code = VD_OK;
     status->message[0] = '\0';
-    if (dialled->code == GRPC_STATUS_UNAVAILABLE)
-        ((connection *)dialled->connection)->has_failed = true;
     if (dialled->code != GRPC_STATUS_OK)
         vd_error_set(status, vd_code_from_wire(dialled->code), "%.*s",
                      (int)GRPC_SLICE_LENGTH(dialled->details),

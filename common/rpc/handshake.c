@@ -123,10 +123,14 @@ static void changed(void *owner, bool ok)
         return;
     }
     vd_error stopping;
-    if (vd_channel_start(w->dialled->channel, "/varden.v1.Scout/Nothing", &(vd_rope){0},
+    /* Of its own, or another call could share an attempt that began before the peer came up. */
+    const vd_channel *shared = w->dialled->channel;
+    vd_channel *own = vd_channel_new(vd_channel_rpc(shared), vd_channel_address(shared));
+    if (vd_channel_start(own, "/varden.v1.Scout/Nothing", &(vd_rope){0},
                          &(vd_call_options){vd_now() + scout_life}, scout_returned, vd_ref(w), NULL,
                          &stopping) != VD_OK)
         vd_unref(w);
+    vd_unref(own);
 }
 
 void vd_dialled_watch(vd_dialled *dialled, void *owner)

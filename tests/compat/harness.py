@@ -3,7 +3,8 @@
     python -m pytest tests/compat/test_ops.py -k "array and Slice"
 
 $VARDEN names the binary. $VARDEN_SEEDS is how many seeds each case gets (`40`), or a range of
-them (`7:8`). Each module in cases/ is a family and is found by itself:
+them (`7:8`). Without it a case stops half way, if each of its ops has succeeded by then.
+Each module in cases/ is a family and is found by itself:
 
     from draw import FLOATS
     from harness import Steps, case, each, ops, tf

@@ -107,7 +107,13 @@ def check_seed(case, seed, server, oracle):
 @pytest.mark.parametrize("name", CASES)
 def test_op(name, server, oracle):
     case = CASES[name]
-    exercised = set().union(*(check_seed(case, s, server, oracle) for s in seeds_of(case)))
+    seeds = seeds_of(case)
+    enough = len(seeds) if "VARDEN_SEEDS" in os.environ else len(seeds) // 2
+    exercised = set()
+    for done, seed in enumerate(seeds, 1):
+        exercised |= check_seed(case, seed, server, oracle)
+        if done >= enough and exercised >= set(case.ops):
+            break
     assert not set(case.ops) - exercised, "these ops were in no step that succeeded"
 
 

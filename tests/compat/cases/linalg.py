@@ -1,5 +1,6 @@
 """Factorizations, and what they solve."""
 
+import harness
 import numpy as np
 from draw import FLOATS
 from harness import case, each, ops
@@ -38,7 +39,13 @@ def triangular_solve(g):
     )
 
 
-@case("Cholesky", tolerance=10)
+def same_factor(ours, stock):
+    """Above the diagonal of a factor that failed, stock leaves whatever was in memory."""
+    for a, b in harness.paired(ours, stock):
+        harness.assert_close([a], [np.tril(b)], 10)
+
+
+@case("Cholesky", compare=same_factor)
 def cholesky(g):
     size, dtype = g.size(), g.dtype(FLOATS)
     x = g.values([*g.shape(0, 2, 3), size, size], dtype)

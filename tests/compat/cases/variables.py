@@ -7,6 +7,10 @@ from harness import Steps, case, covered_by, each, ops, tf
 UNINITIALIZED = {("NotFound", "FailedPrecondition"): "every use before initialization is alike"}
 
 covered_by("tests/cluster/split_variables_test.c", "VardenRouteReads", "VardenRouteUpdates")
+covered_by(
+    "tests/cluster/api_trainer_test.c",
+    *("Varden" + name for name in ("JoinPace", "NextTurn", "Reach", "Submit", "RefSubmit")),
+)
 for form in ("Varden", "VardenRef"):
     names = ("StartSteps", "VariableStep", "StageGradient", "CommitStep")
     covered_by("tests/unit/round_test.c", *(form + name for name in names))

@@ -141,7 +141,6 @@ slow_link() {
 
 for_good() {
     start_job 300 --patience 10 --peer-timeout 2
-    sleep 2 # A ps spares the sessions of a master that has yet to answer it.
     isolate 3
     expect_exit 1 "${workers[@]}"
     for host in "${workers[@]}"; do
